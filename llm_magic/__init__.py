@@ -1,0 +1,1 @@
+"""Prompt any model from a notebook, and know what it costs."""

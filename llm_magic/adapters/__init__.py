@@ -1,0 +1,1 @@
+"""One request in, one completion out, for any provider."""

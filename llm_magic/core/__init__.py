@@ -1,0 +1,1 @@
+"""Messages, requests, completions, usage and errors, as plain values."""

@@ -1,0 +1,1 @@
+"""Frames and experiments: usage, each, compare, reprice, optimize and their charts."""

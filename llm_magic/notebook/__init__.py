@@ -1,0 +1,1 @@
+"""Magics, rendering, the picker and the comm that serves the JupyterLab extension."""

@@ -1,0 +1,1 @@
+"""Settings, prompts, prices, budget, replay and the one call path."""

@@ -1,0 +1,1 @@
+"""The ledger, stored replies, image artifacts and learned facts, in SQLite."""
