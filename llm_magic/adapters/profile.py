@@ -6,6 +6,8 @@ from msgspec import Struct
 
 from llm_magic.core.request import WireName
 
+When = Literal["always", "without_reasoning", "never"]
+
 
 class Profile(Struct, frozen=True, kw_only=True):
     wire: WireName
@@ -19,3 +21,28 @@ class Profile(Struct, frozen=True, kw_only=True):
     thinking_is_bound: bool = False
     # The limit's name on the openai-chat wire.
     limit_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
+
+    # How depth is asked for: a named effort, Claude's adaptive thinking, a budget of tokens,
+    # an effort behind a separate switch (DeepSeek), or Nova's own settings.
+    thinking_style: Literal["effort", "adaptive", "budget", "switch", "nova"] = "effort"
+    # The efforts that it takes, lowest first.
+    efforts: tuple[str, ...] = ("low", "medium", "high")
+    # When it takes `temperature` and `top_p`, and whether it takes both at once.
+    sampling: When = "always"
+    both_samplers: bool = True
+    # When it can be made to call a tool.
+    forced_tools: When = "always"
+    # It can be held to a JSON schema, and can still call tools while it is.
+    native_schema: bool = True
+    schema_with_tools: bool = False
+    # "marked": caches only what the request marks. "billed": caches unasked, and bills the writes.
+    caching: Literal["marked", "billed"] | None = None
+
+    # The rest concerns the openai-chat wire alone.
+    developer_role: bool = True
+    takes_stream_options: bool = True
+    reasons_with_tools: bool = True
+    # Each earlier tool turn must carry a thought signature.
+    signs_calls: bool = False
+    # The pattern that a tool call's id must match.
+    call_ids: str | None = None
