@@ -11,7 +11,7 @@ from llm_magic.core.messages import ToolCall
 StopReason = Literal["stop", "tool_calls", "length", "refusal", "pause"]
 
 
-class Usage(Struct, frozen=True, gc=False):
+class Usage(Struct, frozen=True, gc=False, omit_defaults=True):
     """The provider's own counts. `None` means not reported."""
 
     input_tokens: int | None = None  # the whole prompt, cache included
@@ -26,7 +26,7 @@ class Usage(Struct, frozen=True, gc=False):
 NO_USAGE = Usage()
 
 
-class Completion(Struct, kw_only=True):
+class Completion(Struct, kw_only=True, omit_defaults=True):
     text: str = ""
     reasoning: str = ""
     tool_calls: tuple[ToolCall, ...] = ()

@@ -1,0 +1,48 @@
+"""A DataFrame that shows money readably, and whose text is never typeset as maths."""
+
+import html
+import math
+from typing import Any
+
+import pandas as pd
+
+from llm_magic.core.money import dollars
+
+_MONEY_WORDS = {"cost", "paid", "price"}
+
+
+def is_money(column: object) -> bool:
+    return isinstance(column, str) and not _MONEY_WORDS.isdisjoint(column.split("_"))
+
+
+class Frame(pd.DataFrame):
+    """The values are plain numbers. `attrs["note"]` is shown under the table."""
+
+    @property
+    def _constructor(self) -> type["Frame"]:
+        return Frame
+
+    def _shown(self) -> pd.DataFrame:
+        """Money as text, for the rows at either end: those are all that a display shows."""
+        shown = pd.DataFrame(self, copy=False).copy(deep=False)
+        reach = pd.get_option("display.max_rows") or len(self)
+        for position, (name, dtype) in enumerate(zip(self.columns, self.dtypes, strict=True)):
+            if is_money(name) and dtype == "float64":
+                values = self.iloc[:, position].to_numpy()
+                texts = values.astype(object)
+                for ends in (slice(None, reach), slice(-reach, None)):
+                    texts[ends] = ["NaN" if math.isnan(value) else dollars(value) for value in values[ends]]
+                shown.isetitem(position, texts)
+        return shown
+
+    def __repr__(self) -> str:
+        return "\n".join(filter(None, [repr(self._shown()), self.attrs.get("note")]))
+
+    def _repr_html_(self) -> str | None:
+        shown: Any = self._shown()
+        if (table := shown._repr_html_()) is None:
+            return None
+        note = (
+            f'<p style="opacity:.75">{html.escape(self.attrs["note"])}</p>' if self.attrs.get("note") else ""
+        )
+        return f'<div class="tex2jax_ignore mathjax_ignore">{table}{note}</div>'

@@ -1,0 +1,103 @@
+"""Tokens and cost, per call or per group."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from llm_magic.core.errors import InputError, suggest
+from llm_magic.core.money import total_dollars
+from llm_magic.experiments.frames import Frame
+from llm_magic.experiments.ledger_frames import Reach, calls, contexts
+from llm_magic.session.ask import unpriced_note
+
+COUNTS = ["input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens", "reasoning_tokens"]
+LABELS = ["phase", "layer", "provider", "model"]
+ORIGINS = ["notebook", "cell", "run", "mix"]
+# What a group can be made of, beside the labels that all calls of a context share.
+_PER_CALL = {
+    "stop_reason": "stop_reason",
+    "error": "error",
+    "replayed": "replayed",
+    "estimated": "guessed_input IS NOT NULL",
+    "date": "date(time, 'unixepoch', 'localtime')",
+}
+_PAID = "CASE WHEN replayed THEN 0.0 ELSE cost END"
+_OF_LATEST_RUN = {
+    "calls": "count(*)",
+    **{count: f"sum({count})" for count in COUNTS},
+    "known_cost": "total(cost)",
+    "unpriced": "count(*) - count(cost)",
+    "latency": "total(latency)",
+    "replays": "sum(replayed)",
+    "errors": "count(error)",
+    "estimates": "count(guessed_input)",
+}
+_OF_ALL_RUNS = {"known_paid": f"total({_PAID})", "unpriced_paid": f"count(*) - count({_PAID})"}
+
+
+def usage(by: str | Sequence[str] | None = None, *, scope: Reach = "kernel") -> pd.DataFrame:
+    """A row per call, or with `by` a row per group.
+
+    `scope` reaches back to earlier kernels: "notebook" or "all". In a group, `paid` counts every call,
+    and the other columns count each cell's latest run.
+    """
+    keys = [key.strip().lower() for key in (by.split(",") if isinstance(by, str) else by or ())]
+    return _grouped(list(dict.fromkeys(keys)), scope) if keys else _per_call(scope)
+
+
+def _per_call(scope: Reach) -> pd.DataFrame:
+    stored = ["time", *COUNTS, "cost", "latency", "stop_reason", "replayed", "error"]
+    rows = calls(scope, {name: name for name in stored} | {"estimated": _PER_CALL["estimated"]})
+    rows = rows.astype(
+        dict.fromkeys(["time", *COUNTS, "cost", "latency"], "float64") | {"replayed": bool, "estimated": bool}
+    ).astype(dict.fromkeys(COUNTS, "Int64"))
+    rows = rows.sort_values("time", kind="stable", ignore_index=True).join(contexts(scope), on="context")
+    rows["time"] = pd.to_datetime(rows["time"], unit="s", utc=True).dt.round("ms")
+    rows["paid"] = rows["cost"].mask(rows["replayed"], 0.0)
+    outcome = ["cost", "paid", "latency", "stop_reason", "replayed", "estimated", "error"]
+    frame = Frame(rows[["time", *LABELS, *COUNTS, *outcome, *ORIGINS]])
+    frame.attrs["note"] = _price_advice(rows[rows["cost"].isna()])
+    return frame
+
+
+def _grouped(keys: list[str], scope: Reach) -> pd.DataFrame:
+    known = [*LABELS, *ORIGINS, "kernel", *_PER_CALL]
+    for key in keys:
+        if key not in known:
+            raise InputError(
+                f"Usage cannot be grouped by `{key}`.{suggest(key, known)} Use {', '.join(known)}."
+            )
+    per_call = {key: _PER_CALL[key] for key in keys if key in _PER_CALL}
+    sums = [*_OF_LATEST_RUN, *_OF_ALL_RUNS]
+    rows = calls(scope, per_call | _OF_LATEST_RUN | _OF_ALL_RUNS, ["context", *per_call.values()])
+    rows = rows.astype(
+        dict.fromkeys(sums, "float64") | {k: bool for k in keys if k in ("replayed", "estimated")}
+    )
+    rows = rows.join(contexts(scope), on="context").sort_values("started", kind="stable")
+    rows[list(_OF_LATEST_RUN)] = rows[list(_OF_LATEST_RUN)].mul(rows["latest"].astype(float), axis=0)
+    totals = rows.groupby(keys, dropna=False, sort=False)[sums].sum(min_count=1)
+    totals["cost"] = np.where(totals["unpriced"] > 0, np.nan, totals["known_cost"])
+    totals["paid"] = np.where(totals["unpriced_paid"] > 0, np.nan, totals["known_paid"])
+    tallies = ["calls", "unpriced", "replays", "errors", "estimates"]
+    totals = totals.astype(dict.fromkeys(COUNTS, "Int64") | dict.fromkeys(tallies, "int64"))
+    columns = ["calls", *COUNTS, "cost", "paid", "latency", "replays", "errors", "known_cost", "unpriced"]
+    frame = Frame(totals[columns])
+    cost = total_dollars(totals["known_cost"].sum(), int(totals["unpriced"].sum()))
+    paid = total_dollars(totals["known_paid"].sum(), int(totals["unpriced_paid"].sum()))
+    estimates = int(totals["estimates"].sum())
+    frame.attrs["note"] = " ".join(
+        filter(
+            None,
+            [
+                f"Cost, counting each cell's latest run: {cost}. Paid in all: {paid}.",
+                f"Calls whose cost is an estimate: {estimates:,}." if estimates else "",
+                _price_advice(rows[rows["unpriced"] > 0]),
+            ],
+        )
+    )
+    return frame
+
+
+def _price_advice(unpriced: pd.DataFrame) -> str:
+    return unpriced_note("{provider}/{model}".format(**unpriced.iloc[0])) if len(unpriced) else ""

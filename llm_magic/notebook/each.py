@@ -1,0 +1,60 @@
+"""`llm.each` and `llm.aeach`, which show their progress where there is a notebook."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from llm_magic.experiments.each import Each
+from llm_magic.session.api import variables
+from llm_magic.session.loop import Tick
+from llm_magic.session.options import EachOptions, checked
+from llm_magic.session.scope import shell
+from llm_magic.session.session import current
+
+Models = str | Sequence[str] | None
+
+
+def _planned(data: Any, prompt: str, model: Models, options: dict[str, Any]) -> Each:
+    names = list(model) if isinstance(model, list | tuple) else [model]
+    return Each(current(), data, prompt, names, checked(EachOptions, options), variables())
+
+
+@contextmanager
+def _watching(run: Each) -> Iterator[Tick]:
+    # An experiment runs many of these, and shows its own progress.
+    if shell() is None or current().scope.mix is not None:
+        try:
+            yield None
+        finally:
+            current().tell(run.notices)
+        return
+    from llm_magic.notebook.rows_view import watching
+
+    with watching(run, with_rows=False) as tick:
+        yield tick
+
+
+def _estimates(run: Each) -> Any:
+    estimates = run.estimates()
+    return estimates[0] if len(estimates) == 1 else estimates
+
+
+def each(data: Any, prompt: str, *, model: Models = None, **options: Any) -> Any:
+    """Ask `prompt` for every row, with its `{column}` fields filled, and return a frame of answers.
+
+    After an error or an interrupt, the exception's `partial` has the finished rows.
+    """
+    run = _planned(data, prompt, model, options)
+    if options.get("dry_run"):
+        return _estimates(run)
+    with _watching(run) as tick:
+        return run.run(tick)
+
+
+async def aeach(data: Any, prompt: str, *, model: Models = None, **options: Any) -> Any:
+    """`each`, to await."""
+    run = _planned(data, prompt, model, options)
+    if options.get("dry_run"):
+        return _estimates(run)
+    with _watching(run) as tick:
+        return await run.run_async(tick)

@@ -1,0 +1,161 @@
+"""Sends one request until it is answered: window, rate limits, budget, retries, and a ledger row."""
+
+import asyncio
+import random
+import time
+from collections.abc import Sequence
+
+from msgspec import structs
+
+from llm_magic.adapters.providers import Prepared
+from llm_magic.core.completion import NO_USAGE, Draft
+from llm_magic.core.errors import ContextOverflow, LLMError, ProviderError, RateLimited
+from llm_magic.core.messages import Message
+from llm_magic.core.request import Request
+from llm_magic.session.images import check_limits, images_in
+from llm_magic.session.meter import Guess, Meter
+from llm_magic.session.plan import Form, Plan
+from llm_magic.session.reply import Reply
+from llm_magic.session.sizing import Size, Window, size_of
+from llm_magic.store.records import Outcome
+
+DEFAULT_RETRIES = 3
+DEFAULT_TIMEOUT = 600.0
+# Told to wait longer than this, a user would rather hear of it.
+LONGEST_WAIT = 120.0
+
+
+class Sender:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._session = plan.session
+        self._gate = plan.session.gate(plan.connection, plan.route.model)
+        self._retries = DEFAULT_RETRIES if plan.settings.retries is None else plan.settings.retries
+        self._profile = plan.profile
+        self._inspected = False
+        self.window = Window(plan, plan.profile)
+        self.meter = Meter(plan)
+        # Set by a run of many rows: a 429 is then no fault of a row while other rows get through.
+        self.patient = False
+        # Set when the run has met a fatal error. Calls in flight finish, and no other starts.
+        self.halted = False
+
+    def measure(self, form: Form, messages: Sequence[Message], json_bytes: int) -> Size:
+        images = images_in(messages)
+        if images:
+            check_limits(images, self._plan.options)
+        has_tools = bool(form.request.tools or form.request.schema)
+        return size_of(form.size + json_bytes, messages, images, has_tools)
+
+    def prepare(self, request: Request) -> Prepared:
+        return self._plan.connection.prepare(request, self._profile, self._session.store.image_of)
+
+    async def _inspect(self) -> None:
+        """Only a call that is really sent asks the server about its model."""
+        plan = self._plan
+        profile = await plan.connection.inspect(plan.route.model, plan.settings.wire)
+        if self.meter.card() is None:
+            self.meter.use_gateway_price(await plan.connection.reported_price(plan.route.model))
+        if profile != self._profile:
+            self._profile, self.window = profile, Window(plan, profile)
+        self._inspected = True
+
+    async def send(self, form: Form, messages: tuple[Message, ...], json_bytes: int, reply: Reply) -> Outcome:
+        size = self.measure(form, messages, json_bytes)
+        if not self._inspected:
+            await self._inspect()
+        max_tokens = self.window.fit(size, messages)
+        failures, refitted, answered = 0, False, self._gate.answered
+        while True:
+            request = reply.sent = structs.replace(form.request, messages=messages, max_tokens=max_tokens)
+            try:
+                return await self._attempt(self.prepare(request), size, reply)
+            except ContextOverflow as error:
+                lower = None if refitted else self.window.refit(error, size, max_tokens)
+                if lower is None:
+                    self._book_rejection(error)
+                    tokens = error.input_tokens or size.likely
+                    raise self.window.overflow(
+                        tokens, estimated=not error.input_tokens, cause=error
+                    ) from None
+                max_tokens, refitted = lower, True
+            except ProviderError as error:
+                others_got_through, answered = self._gate.answered > answered, self._gate.answered
+                if not (
+                    self.patient and self._retries and others_got_through and isinstance(error, RateLimited)
+                ):
+                    failures += 1
+                wait = _backoff(failures) if error.retry_after is None else error.retry_after
+                started = reply.draft.text or reply.draft.reasoning
+                if not error.retryable or started or failures > self._retries or wait > LONGEST_WAIT:
+                    if self.meter.guess_unfinished(reply.draft, error, size) is None:
+                        self._book_rejection(error)
+                    raise
+                reply.draft = Draft(activity=f"Trying again in {wait:.1f} s after {label(error)}")
+                try:
+                    await asyncio.sleep(wait)
+                except asyncio.CancelledError:
+                    self._book_rejection(error)
+                    raise
+            reply.draft = Draft()
+
+    async def _attempt(self, prepared: Prepared, size: Size, reply: Reply) -> Outcome:
+        plan, meter, budget, draft = self._plan, self.meter, self._session.budget, reply.draft
+        tokens = size.likely + meter.usual_output
+        reserved = await budget.reserve(
+            meter.most(size, prepared.output_limit or self.window.output), plan.name
+        )
+        cost = 0.0
+        try:
+            await self._gate.enter(tokens)
+            started = time.perf_counter()
+            try:
+                if self.halted:
+                    raise asyncio.CancelledError
+                completion = await plan.connection.send(
+                    prepared, draft, plan.settings.timeout or DEFAULT_TIMEOUT
+                )
+            except BaseException as error:
+                self._gate.leave(tokens, draft, error)
+                if guess := meter.guess_unfinished(draft, error, size):
+                    cost = self._book_unfinished(error, guess, time.perf_counter() - started, reply)
+                raise
+            latency = time.perf_counter() - started
+            usage = draft.usage = completion.usage
+            self._gate.leave(tokens, draft, None)
+            guess = meter.observe(usage, size, len(completion.text) + len(completion.reasoning))
+            if completion.reported_cost is None or plan.settings.price:
+                cost = meter.price(usage, guess, completion.service_tier)
+            else:
+                cost, guess = completion.reported_cost, None
+            if prepared.notes:
+                completion.notes = tuple(dict.fromkeys((*prepared.notes, *completion.notes)))
+            self._session.ledger.book(
+                plan.context, usage, cost, latency, stop_reason=completion.stop_reason, guessed=guess
+            )
+            return Outcome(completion, prepared.wire, cost, latency, guess)
+        finally:
+            budget.settle(reserved, cost)
+
+    def _book_unfinished(self, error: BaseException, guess: Guess, latency: float, reply: Reply) -> float:
+        """An attempt that may be billed is a row of its own, even where it is tried again."""
+        usage = reply.draft.usage
+        cost = self.meter.price(usage, guess)
+        self._session.ledger.book(self._plan.context, usage, cost, latency, error=label(error), guessed=guess)
+        reply.add_unfinished(usage, cost, latency)
+        return cost
+
+    def _book_rejection(self, error: LLMError) -> None:
+        self._session.ledger.book(self._plan.context, NO_USAGE, 0.0, 0.0, error=label(error))
+
+
+def label(error: BaseException) -> str:
+    """An error without its message, which can quote the prompt."""
+    if isinstance(error, asyncio.CancelledError):
+        return "Interrupted"
+    status = getattr(error, "status", None)
+    return type(error).__name__ + (f" (HTTP {status})" if status else "")
+
+
+def _backoff(failures: int) -> float:
+    return min(8.0, 0.5 * 2.0 ** max(failures - 1, 0)) * random.uniform(0.75, 1.0)

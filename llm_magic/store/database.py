@@ -1,0 +1,192 @@
+"""One SQLite file that several processes share, and that may be unable to take a write."""
+
+import sqlite3
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from llm_magic.core.errors import LLMError
+from llm_magic.store.records import CONTENT_TABLES, FORMAT_VERSION, TABLES
+
+Row = tuple[Any, ...]
+
+# How long opening, reading and erasing wait for another process. A flush never waits.
+PATIENCE = 5.0
+
+
+class Database:
+    """Rows wait in memory until `flush` writes them in one transaction.
+
+    A failed write loses nothing: the rows keep waiting, reads still see them, and `problem` says why.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.problem: str | None = None
+        self.locked = False
+        self._lock = threading.RLock()
+        # Table, then primary key, then row. Contexts go first, since calls refer to them.
+        self._waiting: dict[str, dict[Any, Row]] = {
+            table: {} for table in ("contexts", "calls", "facts", *CONTENT_TABLES)
+        }
+        self._writer: sqlite3.Connection | None = None
+        self._finder: sqlite3.Connection | None = None
+        self._uri = ""
+        self._next_try = 0.0
+        self._open()
+
+    def _open(self) -> None:
+        uri = self.path.absolute().as_uri()
+        try:
+            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if not self.path.exists():
+                self.path.touch(mode=0o600)
+            self._writer = _prepared(_connect(uri))
+        except (OSError, sqlite3.Error) as error:
+            self._fail(error)
+            # A store that cannot be written can still be replayed from.
+            uri += "?mode=ro" if Path(f"{self.path}-shm").exists() else "?mode=ro&immutable=1"
+        try:
+            finder = _connect(uri)
+            if finder.execute("PRAGMA user_version").fetchone()[0] == FORMAT_VERSION:
+                self._finder, self._uri = finder, uri
+        except sqlite3.Error as error:
+            if self._writer:
+                self._fail(error)
+
+    def _fail(self, error: Exception) -> None:
+        self.locked = _is_locked(error)
+        self.problem = f"{self.path}: {getattr(error, 'strerror', None) or error}"
+        # Only a lock clears within moments, and only a lock is cheap to run into.
+        self._next_try = 0.0 if self.locked and self._writer else time.monotonic() + PATIENCE
+
+    def add(self, table: str, key: Any, row: Row) -> None:
+        with self._lock:
+            self._waiting[table][key] = row
+
+    def waiting(self, table: str, key: Any) -> Row | None:
+        return self._waiting[table].get(key)
+
+    def find(self, sql: str, *parameters: Any) -> list[Row]:
+        """A quick look-up among the written rows."""
+        if self._finder is None:
+            return []
+        try:
+            with self._lock:
+                return self._finder.execute(sql, parameters).fetchall()
+        except sqlite3.Error as error:
+            self._fail(error)
+            return []
+
+    def flush(self) -> bool:
+        """Write what is waiting. False where that failed."""
+        with self._lock:
+            if not any(self._waiting.values()):
+                return True
+            if time.monotonic() < self._next_try:
+                return False
+            if self._writer is None:
+                self._open()
+            if self._writer is None:
+                return False
+            try:
+                with self._writer:
+                    self._writer.execute("BEGIN IMMEDIATE")
+                    _insert(self._writer, self._waiting)
+            except sqlite3.Error as error:
+                self._fail(error)
+                return False
+            for rows in self._waiting.values():
+                rows.clear()
+            self.problem, self.locked = None, False
+            return True
+
+    def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
+        """The rows of `sql` from the file, then from the ledger rows that could not be written.
+
+        An aggregate may therefore come in two parts. It has its own connection, and holds up no call.
+        """
+        with self._lock:
+            if not self.flush():
+                with closing(_prepared(_connect(":memory:"))) as memory:
+                    _insert(memory, {t: self._waiting[t] for t in ("contexts", "calls", "versions")})
+                    # Under the lock, or a flush in between would have them counted twice.
+                    return self._read(sql, parameters) + memory.execute(sql, parameters).fetchall()
+        return self._read(sql, parameters)
+
+    def _read(self, sql: str, parameters: Sequence[Any]) -> list[Row]:
+        if not self._uri:
+            return []
+        try:
+            with closing(_connect(self._uri)) as reader:
+                return reader.execute(sql, parameters).fetchall()
+        except sqlite3.DatabaseError as error:
+            raise LLMError(f"Cannot read {self.path}: {error}. Move it away to start a new store.") from None
+
+    def erase_content(self) -> int:
+        """Delete prompts, answers and images, leaving no copy in the file. Gives the number of answers."""
+        with self._lock:
+            count = len(self._waiting["replies"])
+            for table in CONTENT_TABLES:
+                self._waiting[table].clear()
+            if not self.path.is_file():
+                return count
+            with closing(_connect(self.path.absolute().as_uri())) as connection:
+                deleted = [connection.execute(f"DELETE FROM {table}").rowcount for table in CONTENT_TABLES]
+                connection.execute("VACUUM")
+                connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            return count + deleted[0]
+
+    def close(self) -> None:
+        deadline = time.monotonic() + PATIENCE
+        self._next_try = 0.0
+        while not self.flush() and self.locked and time.monotonic() < deadline:
+            time.sleep(0.02)
+        with self._lock:
+            for connection in (self._finder, self._writer):
+                if connection:
+                    connection.close()
+            self._finder = self._writer = None
+
+
+def _connect(uri: str) -> sqlite3.Connection:
+    return sqlite3.connect(uri, uri=True, timeout=PATIENCE, isolation_level=None, check_same_thread=False)
+
+
+def _is_locked(error: Exception) -> bool:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
+
+
+def _prepared(connection: sqlite3.Connection) -> sqlite3.Connection:
+    version = connection.execute("PRAGMA user_version").fetchone()[0]
+    if version > FORMAT_VERSION:
+        raise sqlite3.DatabaseError(f"it has format {version}, from a newer release. Upgrade llm-magic")
+    deadline = time.monotonic() + PATIENCE
+    while version == 0:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            connection.executescript(
+                f"BEGIN IMMEDIATE; {TABLES} PRAGMA user_version={FORMAT_VERSION}; COMMIT"
+            )
+            break
+        except sqlite3.OperationalError as error:
+            # SQLite does not wait when two processes switch a new file to WAL at once.
+            if not _is_locked(error) or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+    # NORMAL survives a killed process, and spares each commit an fsync.
+    connection.executescript(
+        "PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 8000; PRAGMA busy_timeout = 0;"
+        "PRAGMA journal_size_limit = 67108864"
+    )
+    return connection
+
+
+def _insert(connection: sqlite3.Connection, tables: dict[str, dict[Any, Row]]) -> None:
+    for table, rows in tables.items():
+        if rows:
+            marks = ",".join("?" * len(next(iter(rows.values()))))
+            connection.executemany(f"INSERT OR REPLACE INTO {table} VALUES ({marks})", rows.values())

@@ -1,0 +1,104 @@
+"""What is kept between kernels: the ledger, replies, images and learned facts."""
+
+import hashlib
+import os
+import sqlite3
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import platformdirs
+
+from llm_magic.core.errors import InputError, LLMError
+from llm_magic.core.messages import ARTIFACT_PREFIX, Artifact
+from llm_magic.store.database import Database
+from llm_magic.store.records import Call, Context, Outcome, Version
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode_outcome = msgspec.msgpack.Decoder(Outcome).decode
+
+
+def home() -> Path:
+    return Path(os.environ.get("LLM_MAGIC_HOME") or platformdirs.user_data_dir("llm_magic")).expanduser()
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        self.database = Database(folder / "store.sqlite")
+        # Images of calls made with replay off, which must not reach the disk.
+        self._private_images: dict[str, bytes] = {}
+        self._limits_used: set[int] = set()
+
+    def record(self, context: Context, call: Call) -> None:
+        self.database.add("contexts", context.id, context)
+        self.database.add("calls", (context.id, call.number), call)
+
+    def add_version(self, version: Version) -> None:
+        self.database.add("versions", (version.run, version.name), version)
+        self.database.flush()
+
+    def keep(self, key: bytes, max_tokens: int, outcome: Outcome) -> None:
+        self._limits_used.add(max_tokens)
+        self.database.add("replies", (key, max_tokens), (key, max_tokens, _encode(outcome)))
+
+    def replay(self, key: bytes, max_tokens: int) -> Outcome | None:
+        """The answer stored under this limit, or else one that ended by itself under a lower limit.
+
+        So raising the limit for a few cut-off rows does not buy all the others again.
+        """
+        waiting = [row[1:] for n in self._limits_used if (row := self.database.waiting("replies", (key, n)))]
+        found = self.database.find("SELECT max_tokens, reply FROM replies WHERE key = ?", key)
+        if waiting or len(found) > 1:
+            found = sorted(dict(found + waiting).items(), reverse=True)
+        for limit, reply in found:
+            if limit <= max_tokens:
+                try:
+                    outcome = _decode_outcome(reply)
+                except msgspec.DecodeError:
+                    continue  # Damaged on disk. Asking again replaces it.
+                if limit == max_tokens or outcome.completion.stop_reason != "length":
+                    return outcome
+        return None
+
+    def add_image(self, data: bytes, *, to_disk: bool) -> str:
+        sha256 = hashlib.sha256(data).hexdigest()
+        if not to_disk:
+            self._private_images[sha256] = data
+        elif self._stored_image(sha256) != data:
+            self.database.add("artifacts", sha256, (sha256, data))
+            self.database.flush()
+        return sha256
+
+    def image_of(self, artifact: Artifact) -> bytes:
+        return self.image(artifact.sha256)
+
+    def image(self, sha256: str) -> bytes:
+        data = self._private_images.get(sha256) or self._stored_image(sha256)
+        if data is None or hashlib.sha256(data).hexdigest() != sha256:
+            state = "not in the store" if data is None else "damaged in the store"
+            raise InputError(f"{ARTIFACT_PREFIX}{sha256} is {state}. Pass the image itself again.")
+        return data
+
+    def _stored_image(self, sha256: str) -> bytes | None:
+        return self._value("artifacts", "SELECT * FROM artifacts WHERE sha256 = ?", sha256)
+
+    def learn(self, name: str, value: Any) -> None:
+        self.database.add("facts", name, (name, _encode(value)))
+        self.database.flush()
+
+    def fact(self, name: str) -> Any:
+        value = self._value("facts", "SELECT * FROM facts WHERE name = ?", name)
+        return None if value is None else msgspec.msgpack.decode(value)
+
+    def _value(self, table: str, sql: str, key: str) -> bytes | None:
+        row = self.database.waiting(table, key) or next(iter(self.database.find(sql, key)), None)
+        return row[1] if row else None
+
+    def forget(self) -> int:
+        self._private_images.clear()
+        try:
+            return self.database.erase_content()
+        except sqlite3.Error as error:
+            raise LLMError(
+                f"Could not erase {self.database.path}: {error}. Stop other kernels, and try again."
+            ) from None
