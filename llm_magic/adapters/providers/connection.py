@@ -116,7 +116,7 @@ class Connection(ABC):
         encoded = encode(request, profile, load_image)
         limit = output_limit(profile.wire, encoded.body)
         prepared = Prepared(
-            request.model, profile.wire, request.stream, encoded, encoded.body, tuple(encoded.notes), limit
+            request.model, profile.wire, request.stream, encoded, encoded.body, encoded.notes, limit
         )
         self._adapt(prepared)
         return prepared

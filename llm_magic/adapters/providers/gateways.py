@@ -51,7 +51,7 @@ class Compatible(Remote):
 
     async def _describe(self) -> _Server:
         base = self._base()
-        owners = set()
+        owners: set[str] = set()
 
         async def fetch(url: str) -> Json:
             page = await self._fetch(url)

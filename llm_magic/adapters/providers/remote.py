@@ -53,11 +53,12 @@ class _Response:
         self.reader = Reader(self._prepared.encoded, self._draft, content_type)
         return self.reader.feed
 
-    def is_whole(self) -> bool:
+    def salvage(self) -> Completion | None:
+        """The answer, if it was whole before the connection failed: nobody should pay for it again."""
         try:
-            return bool(self.reader and self.reader.finish())
-        except ProviderError:
-            return False
+            return self.reader.finish() if self.reader else None
+        except BrokenResponse:
+            return None
 
 
 class Remote(Connection):
@@ -91,6 +92,7 @@ class Remote(Connection):
         url = await self.url(prepared)
         response = _Response(prepared, draft)
         completion: Completion = await self._exchange(url, body, prepared.wire, response, draft, timeout)
+        completion.notes = prepared.notes
         return completion
 
     async def models(self) -> list[ModelInfo]:
@@ -224,21 +226,21 @@ class Remote(Connection):
             from llm_magic.adapters.transport import Transport
 
             self._transport = Transport(self.config)
+        completion = None
         try:
             await self._transport.request(url, body, grant.sign, response.receive, draft, timeout)
         except (BrokenResponse, Timeout):
-            # A connection that fails after the answer's end is no reason to pay for the answer again.
-            if not response.is_whole():
+            if not (completion := response.salvage()):
                 raise
         assert draft.status and draft.headers is not None
         if response.reader:
-            completion = response.reader.finish()
+            completion = completion or response.reader.finish()
             completion.status = draft.status
             if grant.redactor.completion(completion):
                 grant.redactor.draft(draft)
             return completion
         if draft.status >= 300:
-            raise classify(draft.status, draft.headers, grant.redactor.body(response.body))
+            raise classify(draft.status, draft.headers, grant.redactor.body(bytes(response.body)))
         try:
             text = grant.redactor.answer(response.body.decode(errors="replace"))
             return msgspec.json.decode(text, type=Json)
@@ -250,8 +252,10 @@ class Remote(Connection):
         cause = grant.redactor.message(str(error)).rstrip()
         if fix := self._fix(error):
             cause += f"{'' if cause.endswith(('.', '?', '!')) else '.'} {fix}"
-        error.args = (f"Provider `{self.name}` ({'/'.join(url.split('/', 3)[:3])}): {cause}",)
-        error.provider = self.name
         error.status = error.status or status
+        said = f" answered {error.status}" if error.status and error.status >= 300 else ""
+        origin = "/".join(url.split("/", 3)[:3])
+        error.args = (f"Provider `{self.name}` ({origin}){said}: {cause}",)
+        error.provider = self.name
         error.__cause__ = error.__context__ = None
         return error.with_traceback(None)
