@@ -27,7 +27,7 @@ from llm_magic.session.session import Session
 from llm_magic.session.shapes import ANY_OBJECT
 
 ANSWER_TOKENS = 4_096
-_DTYPES = {"integer": "Int64", "number": "float64", "boolean": "boolean"}
+_DTYPES: dict[str, Any] = {"integer": "Int64", "number": "float64", "boolean": "boolean"}
 
 
 class Progress(Struct):

@@ -16,7 +16,9 @@ def is_money(column: object) -> bool:
 
 
 class Frame(pd.DataFrame):
-    """The values are plain numbers. `attrs["note"]` is shown under the table."""
+    """The values are plain numbers. `note` is shown under this table, and under none made from it."""
+
+    note = ""
 
     @property
     def _constructor(self) -> type["Frame"]:
@@ -36,13 +38,13 @@ class Frame(pd.DataFrame):
         return shown
 
     def __repr__(self) -> str:
-        return "\n".join(filter(None, [repr(self._shown()), self.attrs.get("note")]))
+        return "\n".join(filter(None, [repr(self._shown()), self.note]))
 
     def _repr_html_(self) -> str | None:
         shown: Any = self._shown()
         if (table := shown._repr_html_()) is None:
             return None
         note = (
-            f'<p style="opacity:.75">{html.escape(self.attrs["note"])}</p>' if self.attrs.get("note") else ""
+            f'<p style="opacity:.75">{html.escape(self.note)}</p>' if self.note else ""
         )
         return f'<div class="tex2jax_ignore mathjax_ignore">{table}{note}</div>'

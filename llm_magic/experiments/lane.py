@@ -103,7 +103,8 @@ class Lane:
                 await dialogue.run(reply, task % self._samples, job)
             except LLMError as error:
                 if error.fatal or self._is_every_rows_fault(error):
-                    return stop(error)
+                    stop(error)
+                    return
                 self._finish(task, reply, str(error))
             else:
                 self._finish(task, reply, reply.notes[-1] if reply.cut_off else None)

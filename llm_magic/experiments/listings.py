@@ -64,7 +64,7 @@ def layers() -> pd.DataFrame:
     result = Frame(frame.drop(columns=unset))
     unchecked = {p for p, provider in settings.providers.items() if not provider.config.verify}
     notes = [f"Certificate checks are OFF for `{name}`." for name in sorted(unchecked)]
-    result.attrs["note"] = " ".join([settings.automatic_note("default") or "", *notes]).strip()
+    result.note = " ".join([settings.automatic_note("default") or "", *notes]).strip()
     return result
 
 
@@ -98,7 +98,7 @@ def models(provider: str | None = None) -> pd.DataFrame:
     frame = Frame(
         table.astype({"window": "Int64", "max_output": "Int64", "input_price": float, "output_price": float})
     )
-    frame.attrs["note"] = " ".join(["Prices are USD per million tokens.", *faults])
+    frame.note = " ".join(["Prices are USD per million tokens.", *faults])
     return frame
 
 
@@ -136,7 +136,7 @@ def test(provider: str | None = None) -> pd.DataFrame:
     )
     frame["warning"] = ["" if config.verify else "certificate checks are OFF" for config in configs]
     # A table shortens long cells, and what is wrong has to be read whole.
-    frame.attrs["note"] = " ".join(frame.loc[~frame["ok"], "detail"])
+    frame.note = " ".join(frame.loc[~frame["ok"], "detail"])
     return frame
 
 
@@ -146,5 +146,5 @@ def trust() -> pd.DataFrame:
     rows = session.files.trust(session.settings)
     frame = Frame(rows, columns=["provider", "setting", "value"])
     listed = "; ".join(f"{name}: {field} = {value}" for name, field, value in rows if field != "ca_cert")
-    frame.attrs["note"] = f"Trusted {session.files.project_file()} until one of these changes. {listed}"
+    frame.note = f"Trusted {session.files.project_file()} until one of these changes. {listed}"
     return frame

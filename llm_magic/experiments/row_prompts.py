@@ -208,7 +208,7 @@ class RowPrompts:
                 values = {row[item] for row in self._distinct if not isinstance(row[item], RowFault)}
                 if not values or not all(isinstance(value, str) for value in values):
                     break
-                count += len(os.path.commonprefix([min(values), max(values)]))
+                count += len(os.path.commonprefix([min(values), max(values)]))  # noqa: RUF071
                 if len(values) > 1:
                     break
         return count

@@ -57,7 +57,7 @@ def _per_call(scope: Reach) -> pd.DataFrame:
     rows["paid"] = rows["cost"].mask(rows["replayed"], 0.0)
     outcome = ["cost", "paid", "latency", "stop_reason", "replayed", "estimated", "error"]
     frame = Frame(rows[["time", *LABELS, *COUNTS, *outcome, *ORIGINS]])
-    frame.attrs["note"] = _price_advice(rows[rows["cost"].isna()])
+    frame.note = _price_advice(rows[rows["cost"].isna()])
     return frame
 
 
@@ -86,7 +86,7 @@ def _grouped(keys: list[str], scope: Reach) -> pd.DataFrame:
     cost = total_dollars(totals["known_cost"].sum(), int(totals["unpriced"].sum()))
     paid = total_dollars(totals["known_paid"].sum(), int(totals["unpriced_paid"].sum()))
     estimates = int(totals["estimates"].sum())
-    frame.attrs["note"] = " ".join(
+    frame.note = " ".join(
         filter(
             None,
             [

@@ -15,7 +15,7 @@ Models = str | Sequence[str] | None
 
 
 def _planned(data: Any, prompt: str, model: Models, options: dict[str, Any]) -> Each:
-    names = list(model) if isinstance(model, list | tuple) else [model]
+    names: list[Any] = list(model) if isinstance(model, list | tuple) else [model]
     return Each(current(), data, prompt, names, checked(EachOptions, options), variables())
 
 

@@ -113,7 +113,7 @@ def _image_bytes(value: Any) -> bytes:
         figure.savefig(buffer, format="png", bbox_inches="tight", metadata={"Software": None})
     else:
         raise InputError(
-            f"A {type(value).__name__} is not an image. Pass a figure, a PIL image, bytes or a `pathlib.Path`."
+            f"A {type(value).__name__} is not an image. Pass a figure, a PIL image, bytes or a `Path`."
         )
     return buffer.getvalue()
 
