@@ -1,19 +1,25 @@
-"""HTTP for every provider: TLS, proxies, redirects, time limits and the cap on a response's size."""
+"""HTTP for every provider: TLS, proxies, redirects, time limits and the cap on a response's size.
+
+It is built on aiohttp's connection pool, request writer and response parser. `ClientSession` is left out: its
+cookies, redirects and authentication are not wanted here, and it would double the time that a request takes.
+"""
 
 import asyncio
 import ipaddress
 import os
 import socket
-import ssl
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
-from aiohttp.abc import AbstractStreamWriter
+from aiohttp.client_proto import ResponseHandler
+from aiohttp.http import HttpProcessingError, RawResponseMessage, StreamWriter
+from multidict import CIMultiDict
 from yarl import URL
 
-from llm_magic.adapters.address import parse_address
+from llm_magic.adapters.address import Address, parse_address
 from llm_magic.adapters.config import ProviderConfig
 from llm_magic.adapters.tls import trusting
 from llm_magic.core.completion import Draft
@@ -21,48 +27,17 @@ from llm_magic.core.errors import BrokenResponse, ProviderError, Timeout, Unreac
 
 CONNECT_SECONDS = 10.0
 MAX_REDIRECTS = 10
+_CONNECTING = aiohttp.ClientTimeout(connect=CONNECT_SECONDS)
 _REDIRECTS = frozenset({301, 302, 303, 307, 308})
-_PIECE = 2**16
+# Servers drop idle connections after as little as 5 s, and a request that meets that moment is lost.
+_IDLE_SECONDS = 4
+# This much is written without waiting for the server to read it.
+_PIECE = 2**15
 
 # Gives the headers for a method, URL and body. Each redirect asks again, as a signature covers the URL.
 Signer = Callable[[str, str, bytes], dict[str, str]]
 # Takes the status and content type, and gives the function that is fed the body.
 Receiver = Callable[[int, str], Callable[[bytes], object]]
-
-
-class _Upload(aiohttp.Payload):
-    """A body that marks the draft when it starts to leave, and gives up on a server that stops reading."""
-
-    _autoclose = True
-
-    def __init__(self, body: bytes, draft: Draft, timeout: float) -> None:
-        super().__init__(body, content_type="application/json")
-        self._size = len(body)
-        self._draft = draft
-        self._timeout = timeout
-
-    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
-        return str(self._value, encoding, errors)
-
-    async def write(self, writer: AbstractStreamWriter) -> None:
-        self._draft.sent = True
-        if len(self._value) <= _PIECE:
-            await writer.write(self._value)
-            return
-        body = memoryview(self._value)
-        for start in range(0, len(body), _PIECE):
-            async with asyncio.timeout(self._timeout):
-                await writer.write(body[start : start + _PIECE])
-
-
-@lru_cache(maxsize=1024)
-def _parsed(url: str) -> URL:
-    return URL(url, encoded=True)
-
-
-@lru_cache(maxsize=64)
-def _limits(silence: float) -> aiohttp.ClientTimeout:
-    return aiohttp.ClientTimeout(total=None, sock_read=silence, connect=CONNECT_SECONDS)
 
 
 def _is_loopback(host: str) -> bool:
@@ -72,107 +47,168 @@ def _is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-def _system_proxy(url: URL) -> str | None:
+def _system_proxy(url: URL) -> Address | None:
     """A proxy cannot reach this machine's own servers, so they are never sent through it."""
     host = url.raw_host or ""
     proxies = getproxies()
     proxy = proxies.get(url.scheme) or proxies.get("all")
     if not proxy or _is_loopback(host) or proxy_bypass(f"{host}:{url.port}"):
         return None
-    proxy = proxy if "://" in proxy else f"http://{proxy}"
-    parse_address(proxy, f"The proxy for {url.scheme} (only HTTP proxies are supported)")
-    return proxy
+    source = f"The system's proxy for {url.scheme}, which must be an HTTP proxy,"
+    return parse_address(proxy if "://" in proxy else f"http://{proxy}", source)
+
+
+@lru_cache(maxsize=1024)
+def _split(url: str) -> tuple[str, str]:
+    """Its origin, and its path with the query."""
+    parsed = URL(url, encoded=True)
+    return str(parsed.origin()), parsed.raw_path_qs
+
+
+class _Route:
+    """The way to one origin."""
+
+    def __init__(self, origin: str, config: ProviderConfig) -> None:
+        url = URL(origin)
+        secure = url.scheme == "https"
+        self.proxy = proxy = _system_proxy(url)
+        login = {"Proxy-Authorization": proxy.basic_auth} if proxy and proxy.basic_auth else {}
+        # Tells the pool where to connect. It is never sent.
+        self.destination = aiohttp.ClientRequest(
+            "GET",
+            url,
+            loop=asyncio.get_running_loop(),
+            proxy=URL(proxy.origin) if proxy else None,
+            proxy_headers=login,
+            ssl=trusting(config.ca_cert) if secure and config.verify else config.verify,
+        )
+        self.headers = CIMultiDict(
+            {"Host": url.host_port_subcomponent or "", "Accept": "*/*", "Accept-Encoding": "gzip, deflate"}
+        )
+        # Without TLS there is no tunnel: the proxy reads each request, so each names its origin.
+        self.prefix = origin if proxy and not secure else ""
+        if self.prefix:
+            self.headers.update(login)
 
 
 class Transport:
     def __init__(self, config: ProviderConfig) -> None:
         self._config = config
-        self._session: aiohttp.ClientSession | None = None
-        self._routes: dict[tuple[str, str], tuple[str | None, ssl.SSLContext | bool]] = {}
+        self._loop = asyncio.get_running_loop()
+        self._pool = aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS)
+        self._routes: dict[str, _Route] = {}
 
     async def request(
         self, url: str, body: bytes, sign: Signer, receive: Receiver, draft: Draft, timeout: float
     ) -> None:
         """POST the body, or GET where it is empty, and feed the response to `receive`."""
-        method = "POST" if body else "GET"
-        target = _parsed(url)
-        proxy, tls = self._route(target)
-        session = self._session or self._open()
+        origin, path = _split(url)
+        if (route := self._routes.get(origin)) is None:
+            route = self._routes[origin] = _Route(origin, self._config)
         try:
             for _ in range(MAX_REDIRECTS + 1):
-                response = await session.request(
-                    method,
-                    target,
-                    data=_Upload(body, draft, timeout) if body else None,
-                    headers=sign(method, url, body),
-                    allow_redirects=False,
-                    proxy=proxy,
-                    ssl=tls,
-                    timeout=_limits(timeout),
-                )
-                try:
-                    draft.status, draft.headers = response.status, response.headers
-                    if response.status not in _REDIRECTS:
-                        await self._read(response, receive)
-                        return
-                finally:
-                    response.release()  # closes the connection unless the body was read to its end
-                target = _redirected(target, response)
-                url = str(target)
-                if response.status == 303:
-                    method, body = "GET", b""
-                draft.sent, draft.status = False, None
-            raise ProviderError(f"It redirected more than {MAX_REDIRECTS} times.", status=response.status)
-        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
-            self._routes.clear()  # the user may now correct the proxy settings or the trust store
-            raise _translate(error, timeout, proxied=proxy is not None) from None
+                method = "POST" if body else "GET"
+                headers = route.headers.copy()
+                headers.update(sign(method, url, body))
+                line = f"{method} {route.prefix}{path} HTTP/1.1"
+                response = await self._exchange(route, line, headers, body, receive, draft, timeout)
+                if response.code not in _REDIRECTS:
+                    return
+                draft.sent = False
+                path = _redirected(url, response)
+                url, body, draft.status = origin + path, b"" if response.code == 303 else body, None
+            raise ProviderError(f"It redirected more than {MAX_REDIRECTS} times.", status=response.code)
+        except (aiohttp.ClientError, aiohttp.EofStream, HttpProcessingError, OSError) as error:
+            fault = _translate(error, timeout, proxied=route.proxy is not None)
+            if isinstance(fault, Unreachable):
+                self._routes.clear()  # the user may now correct the proxy settings or the trust store
+            raise fault from None
 
     async def close(self) -> None:
-        session, self._session = self._session, None
-        if session:
-            await session.close()
+        await self._pool.close()
 
-    def _open(self) -> aiohttp.ClientSession:
-        self._session = aiohttp.ClientSession(
-            # Servers drop idle connections after as little as 5 s, and a request that meets one may be lost.
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4),
-            cookie_jar=aiohttp.DummyCookieJar(),
-        )
-        return self._session
+    async def _exchange(
+        self,
+        route: _Route,
+        line: str,
+        headers: CIMultiDict[str],
+        body: bytes,
+        receive: Receiver,
+        draft: Draft,
+        timeout: float,
+    ) -> RawResponseMessage:
+        if body:
+            headers["Content-Type"], headers["Content-Length"] = "application/json", str(len(body))
+        connection = await self._pool.connect(route.destination, [], _CONNECTING)
+        upload, reusable = None, False
+        try:
+            protocol = connection.protocol
+            assert protocol is not None
+            protocol.set_response_params(read_until_eof=True, read_timeout=timeout)
+            writer = StreamWriter(protocol, self._loop)
+            await writer.write_headers(line, headers)
+            draft.sent = True
+            protocol.start_timeout()
+            if len(body) <= _PIECE:
+                await writer.write_eof(body)
+            else:  # a server may refuse a large request before it has read it all
+                upload = asyncio.create_task(_upload(protocol, writer, body))
 
-    def _route(self, url: URL) -> tuple[str | None, ssl.SSLContext | bool]:
-        origin = (url.scheme, url.raw_authority)
-        if origin not in self._routes:
-            verify = self._config.verify
-            tls = trusting(self._config.ca_cert) if verify and url.scheme == "https" else verify
-            self._routes[origin] = (_system_proxy(url), tls)
-        return self._routes[origin]
+            response, content = await protocol.read()
+            while response.code < 200:
+                protocol.start_timeout()
+                response, content = await protocol.read()
+            draft.status, draft.headers = response.code, response.headers
+            if response.code not in _REDIRECTS:
+                await self._read(content, receive(response.code, response.headers.get("content-type", "")))
+                reusable = upload is None or upload.done()
+            return response
+        finally:
+            if upload:
+                upload.cancel()
+            if reusable:
+                connection.release()
+            else:
+                if connection.transport:
+                    connection.transport.abort()  # closing would first send what is still queued
+                connection.close()
 
-    async def _read(self, response: aiohttp.ClientResponse, receive: Receiver) -> None:
-        feed = receive(response.status, response.headers.get("content-type", ""))
+    async def _read(self, content: aiohttp.StreamReader, feed: Callable[[bytes], object]) -> None:
         room = limit = self._config.max_response_bytes
-        content = response.content  # aiohttp inflates a bounded piece at a time
-        while chunk := await content.readany():
+        while chunk := await content.readany():  # a compressed body is inflated a bounded piece at a time
             room -= len(chunk)
             if room < 0:
                 raise BrokenResponse(
                     f"The response is larger than {limit:,} bytes. Raise the provider's `max_response_bytes`."
                 )
             feed(chunk)
+            if content.at_eof():
+                return
 
 
-def _redirected(url: URL, response: aiohttp.ClientResponse) -> URL:
+async def _upload(protocol: ResponseHandler, writer: StreamWriter, body: bytes) -> None:
+    """The silence that ends a request is counted from the last piece that the server took."""
+    view = memoryview(body)
+    with suppress(OSError):  # the reader meets the same fault, or the server's reason for it
+        for start in range(0, len(view), _PIECE):
+            protocol.start_timeout()
+            await writer.write(view[start : start + _PIECE])
+
+
+def _redirected(url: str, response: RawResponseMessage) -> str:
+    """The path to ask for next."""
+    source = URL(url, encoded=True)
     try:
-        target = url.join(URL(response.headers["location"]))
-        if (target.scheme, target.raw_host, target.port) == (url.scheme, url.raw_host, url.port):
-            return target.with_user(None).with_fragment(None)
+        target = source.join(URL(response.headers["location"]))
+        if (target.scheme, target.raw_host, target.port) == (source.scheme, source.raw_host, source.port):
+            return target.raw_path_qs
         place = f"to {target.origin()}"
     except (KeyError, ValueError):
         place = "to no valid address"
     raise Unreachable(
         f"It redirected {place}, and a request never follows to another scheme, host or port."
         " If you trust that address, make it the `base_url`.",
-        status=response.status,
+        status=response.code,
     )
 
 
@@ -199,6 +235,6 @@ def _translate(error: Exception, timeout: float, *, proxied: bool) -> ProviderEr
             return Timeout(
                 f"It was silent for {timeout:g} s. Raise `timeout` to wait longer.", retryable=True
             )
-        case aiohttp.ClientResponseError() | aiohttp.http.HttpProcessingError():
+        case aiohttp.ClientResponseError() | HttpProcessingError():
             return BrokenResponse("Its response is not valid HTTP. Check the address's scheme and port.")
     return BrokenResponse("The connection broke before the response was whole.", retryable=True)

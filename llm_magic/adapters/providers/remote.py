@@ -108,8 +108,9 @@ class Remote(Connection):
 
     async def close(self) -> None:
         await super().close()
-        if self._transport:
-            await self._transport.close()
+        transport, self._transport = self._transport, None
+        if transport:
+            await transport.close()
 
     # What a kind may change
 
@@ -123,9 +124,8 @@ class Remote(Connection):
             return address
         if self.kind.url:
             return parse_address(self.kind.url, "")
-        raise ConfigError(
-            f"Provider `{self.name}` has no address. Set {self.kind.url_envs[0]}, or give it `base_url`."
-        )
+        fix = f"Set {self.kind.url_envs[0]}, or give" if self.kind.url_envs else "Give"
+        raise ConfigError(f"Provider `{self.name}` has no address. {fix} it `base_url`.")
 
     def _from_variable(self, value: str) -> str:
         """The URL that the value of an address variable stands for."""

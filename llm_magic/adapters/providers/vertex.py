@@ -19,6 +19,7 @@ from llm_magic.core.errors import ConfigError, Unreachable
 from llm_magic.core.request import WireName
 
 _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
+_GOOGLE = {"token_uri": "https://oauth2.googleapis.com/token", "universe_domain": "googleapis.com"}
 _DEDICATED = re.compile(r"([a-z0-9-]+\.)+prediction\.vertexai\.goog")
 _MISTRAL = re.compile(r"(mistralai/)?(mistral|codestral)-")
 # Claude from 4.5 on costs a tenth more away from the global location.
@@ -176,11 +177,14 @@ class Vertex(Cloud):
         from google.auth.transport.requests import Request
         from google.oauth2.service_account import Credentials as ServiceAccount
 
-        document = self._keys.document()
-        if not document and self.config.credentials_file:
-            document = Path(self.config.credentials_file).expanduser().read_text(encoding="utf-8")
-        if document:
-            credentials = ServiceAccount.from_service_account_info(json.loads(document), scopes=_SCOPES)
+        account = None
+        if document := self._keys.document():
+            account = json.loads(document)
+        elif self.config.credentials_file:
+            # A settings file can name this one, so it does not get to say where tokens come from.
+            account = json.loads(Path(self.config.credentials_file).expanduser().read_bytes()) | _GOOGLE
+        if account is not None:
+            credentials = ServiceAccount.from_service_account_info(account, scopes=_SCOPES)
             project = credentials.project_id
         else:
             credentials, project = google.auth.default(scopes=_SCOPES)
