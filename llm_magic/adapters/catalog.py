@@ -12,8 +12,8 @@ from llm_magic.core.errors import ConfigError
 from llm_magic.core.messages import Json
 from llm_magic.core.request import WireName
 
-# What hosts put around a model's id: a region and a maker; then a version, date or tag.
-_WRAPPING = r"^(?:[a-z-]+\.)+(?=[a-z])|(?:-v?\d)?[:@].*$|-(?:\d{8}|\d{4}-\d\d-\d\d|latest|v\d)(?=$|-v\d|[:@])"
+# What hosts put around a model's id: a region and a maker before it, a date, version or tag after it.
+_WRAPPING = r"^(?:[a-z-]+\.)+(?=[a-z])|(?:-\d{8}|-\d{4}-\d\d-\d\d|-latest)?(?:-v\d)?(?:[:@].*)?$"
 
 
 class _Catalog:
@@ -23,7 +23,7 @@ class _Catalog:
         self.families: dict[str, Json] = {}
         for name, family in data["families"].items():
             self.families[name] = self._with_family(family)
-        self.models = {id: self._with_family(row) for id, row in data["models"].items()}
+        self.models: dict[str, Json] = {id: self._with_family(row) for id, row in data["models"].items()}
         self.short_forms = {id.removeprefix("claude-"): id for id in self.models if id.startswith("claude-")}
         aliases = {alias: id for id, row in self.models.items() for alias in row.get("aliases", ())}
         self.ids = {_key(name): id for name, id in (self.short_forms | aliases).items()}
@@ -83,9 +83,12 @@ def lookup(model: str, host: str, wire: WireName | None, default_wire: WireName 
 
 
 def names(host: str) -> list[str]:
-    """The current models that a kind of provider serves under their catalogued ids."""
-    rows = _catalog().models.items()
-    return [id for id, row in rows if host in row.get("listed_on", ()) and not row.get("retiring")]
+    """The ids of the current models that a kind of provider serves."""
+    return [
+        row["hosts"].get(host, {}).get("id", "{}").format(id)
+        for id, row in _catalog().models.items()
+        if host in row.get("listed_on", ()) and not row.get("retiring")
+    ]
 
 
 def canonical(model: str) -> str:

@@ -27,6 +27,8 @@ class Profile(Struct, frozen=True, kw_only=True):
     thinking_style: Literal["effort", "adaptive", "budget", "switch", "nova"] = "effort"
     # The efforts that it takes, lowest first.
     efforts: tuple[str, ...] = ("low", "medium", "high")
+    # The tag around reasoning that a host leaves at the start of the text.
+    think_tag: str = "think"
     # When it takes `temperature` and `top_p`, and whether it takes both at once.
     sampling: When = "always"
     both_samplers: bool = True

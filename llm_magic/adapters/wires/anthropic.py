@@ -209,6 +209,8 @@ class Decode(Decoder):
     def event(self, data: bytes) -> None:
         event = _event(data)
         if event.type == "content_block_delta" and (delta := event.delta):
+            if event.index not in self._blocks:
+                self._start(event.index, {"type": "text" if delta.thinking is None else "thinking"})
             self._blocks[event.index][1].append(delta)
             if delta.text:
                 self.say(delta.text)

@@ -13,7 +13,6 @@ from llm_magic.core.errors import ProviderError
 from llm_magic.core.messages import Json, ToolCall
 
 T = TypeVar("T")
-_OPEN, _CLOSE = "<think>", "</think>"
 _MOST_HELD = 64
 _MOST_TOKENS = 2**40
 
@@ -100,27 +99,29 @@ class Decoder(ABC):
         """Take the final text over any deltas, which stay in the draft as they were shown."""
         if self.text or self._held or self._tag != "possible":
             self.text, self._tag, self._held = [], "possible", ""
-            if text.lstrip().startswith(_OPEN):
+            if text.lstrip().startswith(f"<{self.plan.profile.think_tag}>"):
                 self.reasoning = []
         self.say(text)
 
     def _sift(self, text: str) -> None:
         """Send a leading <think> block to the reasoning, wherever the deltas cut its tags."""
         self._held = ""
+        name = self.plan.profile.think_tag
+        opening, closing = f"<{name}>", f"</{name}>"
         if self._tag == "possible":
             start = text.lstrip()
-            if start.startswith(_OPEN):
-                self._tag, text = "open", start.removeprefix(_OPEN)
-            elif _OPEN.startswith(start) and len(text) < _MOST_HELD:
+            if start.startswith(opening):
+                self._tag, text = "open", start.removeprefix(opening)
+            elif opening.startswith(start) and len(text) < _MOST_HELD:
                 self._held = text
                 return
             else:
                 self._tag = ""
         if self._tag == "open":
-            thought, closed, text = text.partition(_CLOSE)
+            thought, closed, text = text.partition(closing)
             if closed:
                 self._tag = "closed"
-            elif (cut := thought.rfind("<")) >= 0 and _CLOSE.startswith(thought[cut:]):
+            elif (cut := thought.rfind("<")) >= 0 and closing.startswith(thought[cut:]):
                 thought, self._held = thought[:cut], thought[cut:]
             if thought:
                 self.reasoning.append(thought)
@@ -145,6 +146,7 @@ class Decoder(ABC):
         native: Json | list[Json] | None = None,
         refusal: str = "",
     ) -> Completion:
+        raw.decode()  # The fields that were skipped must be sound too, since all of it is kept.
         if self._held:
             (self.reasoning if self._tag == "open" else self.text).append(self._held)
         text = "".join(self.text)

@@ -21,7 +21,7 @@ from llm_magic.core.errors import (
 )
 from llm_magic.core.messages import Json
 
-_MOST_SHOWN, _MOST_SEARCHED, _MOST_NESTED = 400, 4000, 4
+_MOST_SHOWN, _MOST_SEARCHED, _MOST_NESTED = 400, 4000, 7
 _CODE_KEYS = ("code", "type", "status", "status_code", "error_code", "reason", "__type")
 
 # Codes are compared in lower case, without their punctuation.

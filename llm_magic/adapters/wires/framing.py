@@ -60,6 +60,8 @@ class ServerSentEvents(JsonLines):
             elif line:
                 if line in (b"event: error", b"event:error"):
                     self._is_error = True
+                elif line[0] in b"{} ":  # Google can end a stream with an error as bare, indented JSON.
+                    data.append(line)
             elif data:
                 payload = b"\n".join(data).strip()
                 data.clear()
@@ -69,6 +71,7 @@ class ServerSentEvents(JsonLines):
                     self._decoder.done_marker()
                 elif payload:
                     event(payload)
+                self._is_error = False
 
 
 class _Chunk(Shape):

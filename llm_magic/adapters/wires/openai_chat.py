@@ -284,9 +284,9 @@ class Decode(Decoder):
     def _read_rest(self, delta: _Delta, *, whole: bool) -> None:
         if delta.refusal:
             self._refusal.append(delta.refusal)
-        for key in ("reasoning_details", "thinking_blocks"):
-            if blocks := getattr(delta, key):
-                self._opaque.setdefault(key, []).extend(blocks)
+        for name in ("reasoning_details", "thinking_blocks"):
+            if blocks := getattr(delta, name):
+                self._opaque.setdefault(name, []).extend(blocks)
         if not (delta.reasoning or delta.reasoning_content):
             texts = (detail.get("text") or detail.get("summary") for detail in delta.reasoning_details or ())
             self.reasoning.extend(text for text in texts if isinstance(text, str))

@@ -11,6 +11,7 @@ from llm_magic.adapters.wires.openai_common import Counts, add_settings, take_us
 from llm_magic.adapters.wires.plan import Plan
 from llm_magic.adapters.wires.shaping import function_of, limit_times, text_of, translate, with_call_ids
 from llm_magic.core.completion import Completion, Draft, StopReason
+from llm_magic.core.errors import ProviderError
 from llm_magic.core.messages import Json, Message, Part, Text, Verbatim
 
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
@@ -159,9 +160,9 @@ class Decode(Decoder):
 
     def body(self, data: bytes) -> Completion:
         response = self._open(data)
-        if response.status in ("queued", "in_progress", "cancelled") or (
-            response.output is None and not self.complete
-        ):
+        if not self.complete and response.status in ("queued", "in_progress", "cancelled"):
+            raise ProviderError(f"The response is {response.status}. Leave `background` out of `extra`.")
+        if not self.complete and response.output is None:
             raise Malformed
         # Some hosts leave the output out of a stream's last event.
         output = response.output or self._finished_items

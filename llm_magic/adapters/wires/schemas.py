@@ -6,6 +6,7 @@ the description, where the model can still read it.
 
 import functools
 import graphlib
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -16,7 +17,7 @@ from llm_magic.core.request import WireName
 
 _SHAPE = {"type", "properties", "required", "additionalProperties", "items", "anyOf", "enum", "const"}
 _SHAPE |= {"$ref", "$defs", "definitions", "title", "description"}
-_OPENAI_RULES = {"pattern", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
+_OPENAI_RULES = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
 _OPENAI_RULES |= {"minItems", "maxItems", "minLength", "maxLength"}
 _FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid")
 _BEYOND_STRICT = {"allOf", "not", "if", "prefixItems", "patternProperties", "dependentSchemas"}
@@ -96,28 +97,30 @@ def _closed(node: Json, rules: set[str]) -> Json:
             raise _Unfit
         node |= {"properties": names, "additionalProperties": False}
     kept = _SHAPE | rules | ({"format"} if node.get("format") in _FORMATS else set())
-    moved = {key: node.pop(key) for key in list(node) if key not in kept}
-    if moved:
-        node["description"] = f"{node.get('description', '')} {msgspec.json.encode(moved).decode()}".lstrip()
+    _describe(node, [key for key in node if key not in kept])
     return node
+
+
+def _describe(node: Json, keys: list[str]) -> None:
+    if moved := {key: node.pop(key) for key in keys}:
+        node["description"] = f"{node.get('description', '')} {msgspec.json.encode(moved).decode()}".lstrip()
 
 
 def _for_openai(node: Json) -> Json:
     """Every property must be required. That is harmless only where it has a default or may be null."""
     for name, child in node.get("properties", {}).items():
         nullable = any("null" in _types(option) for option in (child, *child.get("anyOf", ())))
-        if name not in node.get("required", ()) and not nullable and "default" not in child:
+        if "default" in child:
+            _describe(child, ["default"])
+        elif name not in node.get("required", ()) and not nullable:
             raise _Unfit
-    node = _closed(node, _OPENAI_RULES | {"default"})
+    looks_around = re.search(r"\(\?<?[=!]", str(node.get("pattern")))
+    node = _closed(node, _OPENAI_RULES | ({"default"} if looks_around else {"default", "pattern"}))
     if "properties" in node:
         node["required"] = list(node["properties"])
-    if node.get("default", "") is None:
-        del node["default"]
-    if "$ref" in node:
-        return _with_lone_ref(node)
-    if not node.keys() & {"type", "anyOf"}:
+    if not node.keys() & {"type", "anyOf", "$ref"}:
         raise _Unfit
-    return node
+    return _with_lone_ref(node)
 
 
 def _for_claude(node: Json) -> Json:
