@@ -43,7 +43,9 @@ _EXPORTS = {
     "session.reply": ["Reply"],
     "experiments.listings": ["layers", "models", "providers", "test", "trust"],
     "experiments.usage": ["usage"],
+    "experiments.reprice": ["reprice"],
     "experiments.accuracy": ["summary"],
+    "experiments.history": ["history"],
     "notebook.each": ["aeach", "each"],
     "notebook.magics": ["load_ipython_extension"],
 }

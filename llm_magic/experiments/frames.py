@@ -2,7 +2,7 @@
 
 import html
 import math
-from typing import Any
+from typing import Any, Self
 
 import pandas as pd
 
@@ -24,6 +24,10 @@ class Frame(pd.DataFrame):
     def _constructor(self) -> type["Frame"]:
         return Frame
 
+    def noted(self, *sentences: str) -> Self:
+        self.note = " ".join(filter(None, sentences))
+        return self
+
     def _shown(self) -> pd.DataFrame:
         """Money as text, for the rows at either end: those are all that a display shows."""
         shown = pd.DataFrame(self, copy=False).copy(deep=False)
@@ -44,7 +48,17 @@ class Frame(pd.DataFrame):
         shown: Any = self._shown()
         if (table := shown._repr_html_()) is None:
             return None
-        note = (
-            f'<p style="opacity:.75">{html.escape(self.note)}</p>' if self.note else ""
-        )
+        note = f'<p style="opacity:.75">{html.escape(self.note)}</p>' if self.note else ""
         return f'<div class="tex2jax_ignore mathjax_ignore">{table}{note}</div>'
+
+
+class Result(Frame):
+    """A frame with methods of its own, such as `chart`, which its filtered and sorted copies keep."""
+
+    # Whatever those methods need beyond the table.
+    _details: Any = None
+    _metadata = ["_details"]  # noqa: RUF012
+
+    @property
+    def _constructor(self) -> type[Self]:
+        return type(self)
