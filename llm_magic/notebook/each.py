@@ -6,6 +6,7 @@ from typing import Any
 
 from llm_magic.experiments.each import Each
 from llm_magic.session.api import variables
+from llm_magic.session.fields import Namespace
 from llm_magic.session.loop import Tick
 from llm_magic.session.options import EachOptions, checked
 from llm_magic.session.scope import shell
@@ -14,9 +15,11 @@ from llm_magic.session.session import current
 Models = str | Sequence[str] | None
 
 
-def _planned(data: Any, prompt: str, model: Models, options: dict[str, Any]) -> Each:
-    names: list[Any] = list(model) if isinstance(model, list | tuple) else [model]
-    return Each(current(), data, prompt, names, checked(EachOptions, options), variables())
+def planned(
+    data: Any, text: str, names: Models, options: dict[str, Any], evaluate_in: Namespace | None = None
+) -> Each:
+    models: list[Any] = list(names) if isinstance(names, list | tuple) else [names]
+    return Each(current(), data, text, models, checked(EachOptions, options), variables(), evaluate_in)
 
 
 @contextmanager
@@ -44,7 +47,7 @@ def each(data: Any, prompt: str, *, model: Models = None, **options: Any) -> Any
 
     After an error or an interrupt, the exception's `partial` has the finished rows.
     """
-    run = _planned(data, prompt, model, options)
+    run = planned(data, prompt, model, options)
     if options.get("dry_run"):
         return _estimates(run)
     with _watching(run) as tick:
@@ -53,7 +56,7 @@ def each(data: Any, prompt: str, *, model: Models = None, **options: Any) -> Any
 
 async def aeach(data: Any, prompt: str, *, model: Models = None, **options: Any) -> Any:
     """`each`, to await."""
-    run = _planned(data, prompt, model, options)
+    run = planned(data, prompt, model, options)
     if options.get("dry_run"):
         return _estimates(run)
     with _watching(run) as tick:
