@@ -39,6 +39,8 @@ class Progress(Struct):
     replayed: int
     paid: float
     seconds: float
+    # What is holding calls up, such as a model's download.
+    activity: str = ""
 
     def projection(self) -> tuple[float, float] | None:
         """The total to pay and the seconds left, if the rest is like what was sent so far."""
@@ -71,11 +73,12 @@ class Each:
         self.prompts = RowPrompts(data, text, evaluate_in, first.pieces, first.attachments(), options.limit)
         shape = first.shape
         self._fields = shape.columns() if shape and shape.is_record and shape is not ANY_OBJECT else {}
-        self._expected = expectations(options.expect, list(self._fields) or ["answer"], self.prompts.columns)
+        self.labels = expectations(options.expect, list(self._fields) or ["answer"], self.prompts.columns)
         self.lanes = [Lane(plan, self.prompts, options.samples, variables) for plan in plans]
         self.notices = session.notices_for(names)
         self._started = time.perf_counter()
         self._fatal: LLMError | None = None
+        self._frame: pd.DataFrame | None = None
 
     def estimates(self) -> list[Estimate]:
         return [lane.estimate() for lane in self.lanes]
@@ -83,7 +86,8 @@ class Each:
     def progress(self) -> Progress:
         counts = (sum(getattr(lane, name) for lane in self.lanes) for name in Progress.__struct_fields__[:5])
         total, done, failed, replayed, paid = counts
-        return Progress(total, done, failed, replayed, paid, time.perf_counter() - self._started)
+        activity = next(filter(None, (lane.activity() for lane in self.lanes)), "")
+        return Progress(total, done, failed, replayed, paid, time.perf_counter() - self._started, activity)
 
     def run(self, tick: Tick = None) -> pd.DataFrame:
         with self._keeping_finished_rows():
@@ -136,6 +140,12 @@ class Each:
         return rows[finished], lane[finished], task[finished]
 
     def frame(self) -> pd.DataFrame:
+        """The finished rows, once the run has ended."""
+        if self._frame is None:
+            self._frame = self._gathered()
+        return self._frame
+
+    def _gathered(self) -> pd.DataFrame:
         rows, lane, task = self.places()
         result = lane * self.lanes[0].total + task
 
@@ -160,8 +170,8 @@ class Each:
         if len(set(models)) < len(models):
             columns["llm_layer"] = np.array([each.plan.route.layer for each in self.lanes], object)[lane]
         frame = Frame(columns, index=pd.RangeIndex(len(rows)))
-        if self._expected:
-            labels = {field: column.iloc[rows] for field, column in self._expected.items()}
+        if self.labels:
+            labels = {field: column.iloc[rows] for field, column in self.labels.items()}
             frame["llm_correct"] = correct(frame, labels)
         index = self.prompts.table.index
         frame.index = index if np.array_equal(rows, np.arange(len(index))) else index[rows]

@@ -81,6 +81,10 @@ class Lane:
         live = max(sum(latencies) / concurrency, max(latencies, default=0.0))
         return max(0.0, live - (time.perf_counter() - started))
 
+    def activity(self) -> str:
+        replies = [reply for reply in list(self._running.values()) if reply and not reply.last]
+        return next((reply.draft.activity for reply in replies if reply.draft.activity), "")
+
     def halt(self) -> None:
         """Start nothing more. A call in flight is being paid for, so it may finish."""
         self._tasks = iter(())
@@ -96,7 +100,7 @@ class Lane:
         assert worker
         for count in itertools.count(1):
             if (task := next(self._tasks, None)) is None:
-                return None
+                return
             reply = None
             try:
                 reply = self._running[worker] = dialogue.new_reply(self._conversation(task))
@@ -109,7 +113,7 @@ class Lane:
             else:
                 self._finish(task, reply, reply.notes[-1] if reply.cut_off else None)
             if only_one_call and reply and reply.last and not reply.replayed:
-                return None
+                return
             if count % _REPLAYS_BETWEEN_PAUSES == 0:
                 await asyncio.sleep(0)
 

@@ -33,6 +33,7 @@ class Question:
     def __init__(self, plan: Plan, prompt: Prompt, variables: Mapping[str, Any], chat: Chat | None) -> None:
         self.dialogue = Dialogue(plan)
         self.error: BaseException | None = None
+        self.ended = False
         self._chat = chat
         conversation = plan.opening(variables) + (chat.history(plan.scope) if chat else [])
         self._turn_starts = len(conversation)
@@ -71,6 +72,7 @@ class Question:
             if self._chat:
                 self._chat.add(plan.scope, reply.conversation[self._turn_starts :])
         finally:
+            self.ended = True
             plan.scope.time_saved += reply.replayed_seconds
             if math.isnan(reply.cost):
                 reply.note(unpriced_note(plan.name))

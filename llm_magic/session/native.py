@@ -43,7 +43,9 @@ def unsealed(
 
 
 def _start(request: Request) -> "hashlib._Hash":
-    return hashlib.sha256(msgspec.json.encode((request.tools, request.provider_tools, request.schema, request.json)))
+    return hashlib.sha256(
+        msgspec.json.encode((request.tools, request.provider_tools, request.schema, request.json))
+    )
 
 
 def _essence(message: Message) -> bytes:

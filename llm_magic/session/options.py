@@ -120,6 +120,7 @@ class Option(Struct, frozen=True):
     name: str
     type: Any
     help: str
+    default: Any
     flag: Json
     choices: tuple[str, ...]
     base: Any  # the plain type, without None and constraints
@@ -137,7 +138,7 @@ def describe(options: type[Struct]) -> dict[str, Option]:
         choices = get_args(base) if get_origin(base) is Literal else ()
         about = notes[-1]
         described[field.name] = Option(
-            field.name, field.type, about.description, about.extra or {}, choices, base
+            field.name, field.type, about.description, field.default, about.extra or {}, choices, base
         )
     return described
 

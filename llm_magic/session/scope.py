@@ -9,6 +9,9 @@ from msgspec import Struct, field
 
 from llm_magic.session.options import LayerOptions
 
+# Starts the id of a cell that is known only by its text.
+TEXT_CELL = "text-"
+
 
 def new_id() -> str:
     return os.urandom(8).hex()
@@ -73,7 +76,7 @@ class Cells:
         cell = metadata.get("cellId") or metadata.get("colab", {}).get("cell_id")
         self._scope = Scope(
             notebook=notebook_path(ipython),
-            cell=cell or hashlib.sha256(source.encode(errors="replace")).hexdigest()[:16],
+            cell=cell or TEXT_CELL + hashlib.sha256(source.encode(errors="replace")).hexdigest()[:16],
             fresh=bool(metadata.get("llm_magic_fresh")),
         )
 

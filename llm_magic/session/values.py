@@ -66,7 +66,7 @@ def as_text(value: Any) -> str:
         or getattr(value, "ndim", 0) > 0
     ):
         try:
-            return msgspec.json.format(msgspec.json.encode(_plain(value)), indent=0).decode()
+            return msgspec.json.format(msgspec.json.encode(plain(value)), indent=0).decode()
         except RecursionError:
             raise InputError("A value is nested too deeply to send, or contains itself.") from None
     return str(value)
@@ -97,34 +97,34 @@ def _as_pandas(value: Any) -> Any:
     return value
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """JSON-ready data, whatever numpy, pandas or pydantic objects it holds."""
     if type(value) in (str, int, float, bool, type(None)):
         return value
     if isinstance(value, HasText):
         return value.text
     if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
+        return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [plain(item) for item in value]
     if isinstance(value, set | frozenset):
         # A set's order changes between kernels, and the prompt must not.
-        return sorted((_plain(item) for item in value), key=str)
+        return sorted((plain(item) for item in value), key=str)
     value = _as_pandas(value)
     if is_a(value, "pandas", "DataFrame"):
         flat = value if _has_plain_index(value) else value.reset_index(allow_duplicates=True)
         if not flat.columns.is_unique:
             return as_text(value)
-        return _plain(flat.to_dict("records"))
+        return plain(flat.to_dict("records"))
     if is_a(value, "pandas", "Series") and not _has_plain_index(value):
-        return _plain(value.to_dict()) if value.index.is_unique else as_text(value)
+        return plain(value.to_dict()) if value.index.is_unique else as_text(value)
     if is_a(value, "numpy", "datetime64") or getattr(getattr(value, "dtype", None), "kind", "") in ("M", "m"):
         return value.astype(str).tolist()  # `tolist` alone gives nanoseconds
     for method in ("tolist", "model_dump", "to_plotly_json", "to_numpy"):
         if hasattr(value, method) and not isinstance(value, type):
-            return _plain(getattr(value, method)())
+            return plain(getattr(value, method)())
     if dataclasses.is_dataclass(value) or isinstance(value, msgspec.Struct):
-        return msgspec.to_builtins(value, enc_hook=_plain, str_keys=True)
+        return msgspec.to_builtins(value, enc_hook=plain, str_keys=True)
     if is_a(value, "PIL.Image", "Image") or is_a(value, "matplotlib.artist", "Artist"):
         raise InputError("An image cannot go inside JSON. Give it a field of its own, or attach it.")
     return None if is_a(value, "pandas.api.typing", "NAType") else str(value)

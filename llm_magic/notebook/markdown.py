@@ -1,0 +1,107 @@
+"""A model's Markdown as HTML that runs nothing and fetches nothing."""
+
+import functools
+import html
+from collections.abc import Sequence
+from typing import Any
+from xml.etree.ElementTree import Element
+
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
+from mdit_py_plugins.dollarmath import dollarmath_plugin
+from mdit_py_plugins.texmath import texmath_plugin
+
+# Longer text is shown as it is, since parsing it would hold up the cell.
+MAX_MARKDOWN = 200_000
+_MAX_FORMULA = 5_000
+# Only what lays a formula out. `href` and `style` could reach the network.
+_MATH_ATTRIBUTES = frozenset(
+    [
+        "accent",
+        "columnalign",
+        "display",
+        "displaystyle",
+        "fence",
+        "form",
+        "linethickness",
+        "lspace",
+        "mathvariant",
+        "maxsize",
+        "minsize",
+        "movablelimits",
+        "rspace",
+        "stretchy",
+        "width",
+    ]
+)
+
+
+def render(text: str) -> str:
+    return code_block(text, "") if len(text) > MAX_MARKDOWN else str(_parser().render(text))
+
+
+@functools.lru_cache(maxsize=64)  # a stream renders its finished blocks again and again
+def code_block(code: str, language: str) -> str:
+    body = html.escape(code)
+    if language and len(code) <= MAX_MARKDOWN:
+        from pygments import highlight
+        from pygments.formatters.html import HtmlFormatter
+        from pygments.lexers import get_lexer_by_name
+        from pygments.util import ClassNotFound
+
+        try:
+            body = highlight(code, get_lexer_by_name(language, stripnl=False), HtmlFormatter(nowrap=True))
+        except ClassNotFound:
+            language = ""
+    named = f' class="language-{html.escape(language)}"' if language else ""
+    return f'<pre class="llm-magic-code"><code{named}>{body}</code></pre>'
+
+
+@functools.lru_cache(maxsize=256)
+def _formula(latex: str, display: str) -> str:
+    """MathML, which browsers draw themselves. MathJax would also obey `\\href` and `\\require`."""
+    from latex2mathml.converter import convert_to_element
+
+    if len(latex) <= _MAX_FORMULA:
+        try:
+            return _written(convert_to_element(latex, display=display))
+        except Exception:  # it has no common error class, and half a formula is normal in a stream
+            pass
+    return f"<code>{html.escape(latex)}</code>"
+
+
+def _written(node: Element) -> str:
+    tag = node.tag if node.tag.isalpha() and node.tag.startswith("m") else "mrow"
+    attributes = "".join(f' {k}="{html.escape(v)}"' for k, v in node.attrib.items() if k in _MATH_ATTRIBUTES)
+    # Its symbols come as character references, mixed with the model's own text.
+    text = html.escape(html.unescape(node.text or ""))
+    return f"<{tag}{attributes}>{text}{''.join(map(_written, node))}</{tag}>"
+
+
+@functools.cache
+def _parser() -> MarkdownIt:
+    parser = MarkdownIt("commonmark", {"html": False, "breaks": True})
+    parser.enable(["table", "strikethrough"]).disable("image")
+    # With these, "$3 and $7" is two prices.
+    parser.use(
+        dollarmath_plugin, allow_space=False, allow_digits=False, allow_labels=False, double_inline=True
+    )
+    parser.use(texmath_plugin, delimiters="brackets")
+
+    def code(_: Any, tokens: Sequence[Token], index: int, *__: Any) -> str:
+        return code_block(tokens[index].content, "".join(tokens[index].info.lower().split()[:1]))
+
+    def maths(_: Any, tokens: Sequence[Token], index: int, *__: Any) -> str:
+        return _formula(
+            tokens[index].content.strip(), "inline" if tokens[index].type == "math_inline" else "block"
+        )
+
+    def link(renderer: Any, tokens: Sequence[Token], index: int, *rest: Any) -> str:
+        tokens[index].attrs |= {"rel": "noopener noreferrer", "target": "_blank"}
+        return str(renderer.renderToken(tokens, index, *rest))
+
+    rules = {"fence": code, "code_block": code, "link_open": link}
+    maths_tokens = ("math_inline", "math_inline_double", "math_single", "math_block", "math_block_eqno")
+    for name, rule in (rules | dict.fromkeys(maths_tokens, maths)).items():
+        parser.add_render_rule(name, rule)
+    return parser

@@ -1,0 +1,97 @@
+"""Shows a run over many rows: its progress, then a summary and the answers."""
+
+import datetime
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import pandas as pd
+
+from llm_magic.core.money import dollars
+from llm_magic.experiments.accuracy import summary
+from llm_magic.experiments.each import Each
+from llm_magic.experiments.frames import Frame
+from llm_magic.notebook.output import Content, Output, div, fields_line, notes, small, table
+from llm_magic.session.images import is_image
+from llm_magic.session.loop import Tick
+from llm_magic.session.values import summary as type_and_size
+
+_ROWS_SHOWN = 10
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds < 60 else str(datetime.timedelta(seconds=round(seconds)))
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _progress(run: Each) -> Content:
+    now = run.progress()
+    parts = [f"{now.done:,} of {now.total:,}", _counted(now.failed, "error"), f"paid {dollars(now.paid)}"]
+    if projection := now.projection():
+        parts += [f"about {dollars(projection[0])} in all"] * (projection[0] > 0)
+        parts.append(f"{_duration(projection[1])} left")
+    line = " · ".join([*parts, *filter(None, [now.activity])])
+    return div("bar", f'<div style="width:{now.done / max(now.total, 1):.1%}"></div>') + small(line), line
+
+
+def _beside_their_columns(run: Each, frame: pd.DataFrame) -> pd.DataFrame:
+    """The first rows, after the columns that the prompt used."""
+    answers = frame.head(_ROWS_SHOWN)
+    if len(run.lanes) == 1:
+        answers = answers.drop(columns="llm_model")
+    if not answers["llm_error"].notna().any():
+        answers = answers.drop(columns="llm_error")
+    answers = answers.round({"llm_latency": 2})
+    rows = run.places()[0][:_ROWS_SHOWN]
+    for position, name in enumerate(dict.fromkeys([*run.prompts.used, *run.labels])):
+        values = [type_and_size(v) if is_image(v) else v for v in run.prompts.columns[name].iloc[rows]]
+        answers.insert(position, name, np.fromiter(values, object), allow_duplicates=True)
+    return Frame(answers)
+
+
+def _result(run: Each, *, with_rows: bool) -> Content:
+    frame, now = run.frame(), run.progress()
+    errors = frame["llm_error"].dropna()
+    parts = [_counted(len(frame), "row"), _counted(len(errors), "error")]
+    if now.done < now.total:
+        parts[0] = f"Stopped with {parts[0]} finished"
+    cost = frame["llm_cost"].sum(skipna=False)
+    parts += [f"{now.replayed:,} replayed"] * bool(now.replayed)
+    parts += ["price unknown"] if math.isnan(cost) else [f"cost {dollars(cost)}", f"paid {dollars(now.paid)}"]
+    line = " · ".join(
+        [*(lane.plan.name for lane in run.lanes[:1] * (len(run.lanes) == 1)), *parts, _duration(now.seconds)]
+    )
+    remarks = list(run.notices)
+    remarks += [f"{_counted(count, 'row')}: {text}" for text, count in errors.value_counts().head(3).items()]
+    if now.done < now.total and run.lanes[0].plan.replay:
+        remarks.append("Run it again to send only the rest.")
+    tables = [_beside_their_columns(run, frame)] if with_rows and len(frame) else []
+    if tables and len(frame) > _ROWS_SHOWN:
+        line = f"The first {_ROWS_SHOWN} are shown · {line}"
+    scores = (
+        [summary(frame).round(dict.fromkeys(["accuracy", "low", "high", "latency"], 3))]
+        if len(frame) and (len(run.lanes) > 1 or run.labels)
+        else []
+    )
+    filled = fields_line(run.prompts.filled)
+    body = (
+        small(filled)
+        + "".join(map(table, tables))
+        + "".join(map(table, scores))
+        + notes(remarks)
+        + small(line)
+    )
+    return body, "\n".join(filter(None, [filled, *map(repr, tables + scores), *remarks, line]))
+
+
+@contextmanager
+def watching(run: Each, *, with_rows: bool) -> Iterator[Tick]:
+    output = Output()
+    try:
+        yield lambda: output.update(lambda: _progress(run))
+    finally:
+        output.show(_result(run, with_rows=with_rows))
