@@ -16,6 +16,15 @@ export async function showCell({ content }: NotebookPanel, index: number): Promi
   return cell;
 }
 
+/** Call `listener` with each node that appears in the notebook, however it was rendered. */
+export function onNodeAdded(panel: NotebookPanel, listener: (node: Node) => void): void {
+  const observer = new MutationObserver((changes) => {
+    for (const change of changes) change.addedNodes.forEach(listener);
+  });
+  observer.observe(panel.content.node, { childList: true, subtree: true });
+  panel.disposed.connect(() => observer.disconnect());
+}
+
 export function sourceOf(cell: Cell): string {
   return cell.model.sharedModel.getSource();
 }

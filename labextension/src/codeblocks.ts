@@ -2,7 +2,7 @@ import { Clipboard } from '@jupyterlab/apputils';
 import type { NotebookPanel } from '@jupyterlab/notebook';
 import { addBelowIcon, checkIcon, copyIcon, type LabIcon } from '@jupyterlab/ui-components';
 
-import { insertCell } from './cells';
+import { insertCell, onNodeAdded } from './cells';
 
 const TOOLS = 'llm-magic-code-tools';
 const BLOCK_WITHOUT_TOOLS = `.llm-magic pre.llm-magic-code:not(.${TOOLS} + pre)`;
@@ -12,18 +12,12 @@ const BLOCK_WITHOUT_TOOLS = `.llm-magic pre.llm-magic-code:not(.${TOOLS} + pre)`
  * They go into the page and never into the output, so they also work in reopened and untrusted notebooks.
  */
 export function addCodeButtons(panel: NotebookPanel): void {
-  const equip = (root: Node) => {
-    if (!(root instanceof Element)) return;
-    for (const block of root.querySelectorAll<HTMLElement>(BLOCK_WITHOUT_TOOLS)) {
+  onNodeAdded(panel, (node) => {
+    if (!(node instanceof Element)) return;
+    for (const block of node.querySelectorAll<HTMLElement>(BLOCK_WITHOUT_TOOLS)) {
       block.before(tools(panel, block));
     }
-  };
-  const observer = new MutationObserver((changes) => {
-    for (const change of changes) change.addedNodes.forEach(equip);
   });
-  observer.observe(panel.content.node, { childList: true, subtree: true });
-  panel.disposed.connect(() => observer.disconnect());
-  equip(panel.content.node);
 }
 
 function tools(panel: NotebookPanel, block: HTMLElement): HTMLElement {

@@ -15,7 +15,6 @@ export class SpendFeed {
   private readonly latest = new WeakMap<NotebookPanel, Spend>();
 
   constructor(private readonly notebooks: INotebookTracker) {
-    notebooks.forEach(this.follow.bind(this));
     notebooks.widgetAdded.connect((_, panel) => this.follow(panel));
     notebooks.currentChanged.connect(() => this.changed.emit());
   }

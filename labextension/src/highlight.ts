@@ -3,14 +3,15 @@ import { type EditorState, type Extension, Prec, type Range } from '@codemirror/
 import { Decoration, type DecorationSet, EditorView } from '@codemirror/view';
 
 const MAGIC = /^\s*%%llm(?=\s|$)/;
-const WORD = /(?:"[^"]*"?|'[^']*'?|[^\s"'])+/g;
+const WORD = /(?:"[^"]*"?)+|(?:'[^']*'?)+|[^\s=]+/g;
 const FENCE = /^\s*(`{3,}|~{3,})/;
 
 /**
  * Close to the rule that the kernel fills fields by, short of parsing Python. The first two alternatives
  * consume what stays literal: doubled braces, and the arguments of LaTeX commands, powers and indices.
  */
-const BRACES = /\{\{.*?\}\}|(?:\\[a-zA-Z]+|[\^_])(?:\{[^{}]*\})+|(\{[\p{L}_`](?:[^{}]|\{[^{}]*\})*\})/gu;
+const BRACES =
+  /\{\{.*?\}\}|(?:\\[a-zA-Z]+_?|\^|\b[a-zA-Z]_)(?:[_^]?\{[^{}]*\})+|(\{[\p{L}_`](?:[^{}]|\{[^{}]*\})*\})/gu;
 const CSS_RULE = /^\{[\w-]+: /;
 
 const prose = StreamLanguage.define({
@@ -42,7 +43,7 @@ function marks({ doc }: EditorState): DecorationSet {
   const words = [...head.text.matchAll(WORD)];
   for (const { 0: word, index } of words) {
     if (word === '%%llm') mark('magic', head.from + index, word);
-    else if (/^--?[a-zA-Z]/.test(word)) mark('flag', head.from + index, word.replace(/=.*/, ''));
+    else if (/^--?[a-zA-Z]/.test(word)) mark('flag', head.from + index, word);
     else if (/^["']/.test(word)) mark('quoted', head.from + index, word);
   }
   if (words.some(([word]) => word === '--raw')) return Decoration.set(found);

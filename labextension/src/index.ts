@@ -8,6 +8,7 @@ import { addCodeButtons } from './codeblocks';
 import { addNotebookCommands, COMMANDS } from './commands';
 import { SpendFeed } from './feed';
 import { promptHighlighting } from './highlight';
+import { guardKeyBoxes, showTextOfDeadPickers } from './picker';
 import { spendPanel, spendStatus } from './spend';
 
 function activate(
@@ -38,8 +39,12 @@ function activate(
     palette?.addItem({ command, category: 'LLM Magic', args: { isPalette: true } });
   }
 
-  notebooks.forEach(addCodeButtons);
-  notebooks.widgetAdded.connect((_, notebook) => addCodeButtons(notebook));
+  guardKeyBoxes();
+  // The tracker opens no notebook until every plugin has started, so none is missed.
+  notebooks.widgetAdded.connect((_, notebook) => {
+    addCodeButtons(notebook);
+    showTextOfDeadPickers(notebook);
+  });
 
   editors.addExtension({
     name: 'llm-magic:prompts',

@@ -136,7 +136,7 @@ function BudgetBar({ used }: { used: number | null }) {
 
 function Bar({ share, level }: { share: number; level?: 'nearly' | 'spent' }) {
   return (
-    <span className="llm-magic-bar" data-level={level}>
+    <span className="llm-magic-meter" data-level={level}>
       <span style={{ width: `${share * 100}%` }} />
     </span>
   );
