@@ -37,6 +37,8 @@ class Profile(Struct, frozen=True, kw_only=True):
     # It can be held to a JSON schema, and can still call tools while it is.
     native_schema: bool = True
     schema_with_tools: bool = False
+    # The server may keep the schema from the model, so the prompt spells it out as well.
+    hides_schema: bool = False
     # "marked": caches only what the request marks. "billed": caches unasked, and bills the writes.
     caching: Literal["marked", "billed"] | None = None
 

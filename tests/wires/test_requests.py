@@ -275,9 +275,25 @@ def test_a_schema_beyond_claudes_rules_goes_as_a_tool(wires, sent, schema, answe
     assert ("output_config" in body, body["tools"][0]["input_schema"]["type"]) == (False, "object")
 
 
+@pytest.mark.parametrize(
+    ("model", "times"),
+    [("ollama/small", 2), ("openai-responses/small", 2), ("openai-responses/gpt-6-luna", 1)],
+)
+def test_a_schema_is_spelt_out_where_the_model_may_not_see_it(wires, sent, model, times):
+    wires.queue('{"weight": 1}')
+    sent(model, schema="weight: int")
+    assert wires.requests[0].raw.count(b"properties") == times
+
+
 def test_json_mode_on_responses_finds_its_word_in_the_input(wires, sent):
     wires.queue("{}")
     assert "JSON" in json.dumps(sent("openai-responses/small", json=True, system="Be brief.")["input"])
+
+
+def test_an_earlier_answer_on_responses_names_its_type(sent):
+    answer = {"role": "assistant", "content": "b"}
+    items = sent("openai-responses/small", messages=[user("a"), answer, user("c")])["input"]
+    assert items[1] == {"type": "message", **answer}
 
 
 def test_extra_is_merged_last(sent):

@@ -274,6 +274,12 @@ def test_an_error_inside_a_stream(wires, given, wire, events, kind, retryable):
     assert (caught.value.partial.text, len(wires.requests)) == ("Once", 1)
 
 
+@pytest.mark.parametrize(("fields", "stop"), [({}, "length"), ({"incomplete_details": None}, "stop")])
+def test_a_server_that_never_says_incomplete(given, fields, stop):
+    response = whole({"status": "completed", "output": [], "usage": {"output_tokens": 24}, **fields})
+    assert given(response, "openai-responses", max_tokens=24).stop_reason == stop
+
+
 def test_a_background_response_is_not_started_again(wires, given):
     with pytest.raises(llm.ProviderError, match="background"):
         given(whole({"status": "queued", "output": []}), "openai-responses", retries=2)

@@ -67,7 +67,8 @@ def _items(message: Message, plan: Plan) -> list[Json]:
             {"type": "function_call", "call_id": c.id, "name": c.name, "arguments": c.raw_arguments or "{}"}
             for c in message.tool_calls
         ]
-        return [{"role": "assistant", "content": text}, *calls] if text else calls
+        # OpenAI infers the type from the role; llama.cpp does not.
+        return [{"type": "message", "role": "assistant", "content": text}, *calls] if text else calls
     content = message.content
     shaped = content if isinstance(content, str) else [_part(part, plan) for part in content] or ""
     if message.role == "tool":
@@ -113,7 +114,7 @@ class _Response(Shape):
     status: str | None = None
     output: list[msgspec.Raw] | None = None
     usage: Counts | None = None
-    incomplete_details: _Incomplete | None = None
+    incomplete_details: _Incomplete | msgspec.UnsetType | None = msgspec.UNSET
     service_tier: str | None = None
     error: Any = None
 
@@ -181,7 +182,7 @@ class Decode(Decoder):
                 self.draft.usage = msgspec.structs.replace(self.draft.usage, web_searches=searches)
             # The API rejects reasoning that nothing follows.
             native = None if items[-1].type == "reasoning" else native
-        return self.completion(data, _stop(response, refusal), calls, native, refusal)
+        return self.completion(data, self._stop(response, refusal), calls, native, refusal)
 
     def _open(self, data: bytes) -> _Response:
         response = _response(data)
@@ -213,13 +214,17 @@ class Decode(Decoder):
             self.say_whole("".join(texts))
         return "".join(refusals)
 
+    def _stop(self, response: _Response, refusal: str) -> StopReason:
+        details, request = response.incomplete_details, self.plan.request
+        if refusal or (isinstance(details, _Incomplete) and details.reason == "content_filter"):
+            return "refusal"
+        # llama.cpp has no such field, and calls an answer complete when it ran into the limit.
+        if details is msgspec.UNSET:
+            limit = (request.extra or {}).get("max_output_tokens", request.max_tokens)
+            if limit and self.draft.usage.output_tokens == limit:
+                return "length"
+        return "length" if response.status == "incomplete" else "stop"
+
 
 def _is_search(action: Any) -> bool:
     return not isinstance(action, dict) or action.get("type") == "search"
-
-
-def _stop(response: _Response, refusal: str) -> StopReason:
-    reason = response.incomplete_details and response.incomplete_details.reason
-    if refusal or reason == "content_filter":
-        return "refusal"
-    return "length" if response.status == "incomplete" else "stop"

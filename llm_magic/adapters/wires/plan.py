@@ -143,7 +143,7 @@ class Plan:
             # These two have no lenient mode, so a schema outside their rules goes as a tool.
             if fitted or wire not in ("anthropic", "converse"):
                 self.schema, self.strict = Schema(schema.name, fitted or schema.json_schema), bool(fitted)
-                if wire == "ollama":  # It holds the model to the schema without showing it.
+                if self.profile.hides_schema:
                     shown = msgspec.json.encode(schema.json_schema).decode()
                     self._instruct(f"Answer with JSON that fits this schema: {shown}")
                 return
