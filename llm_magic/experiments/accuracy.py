@@ -14,8 +14,8 @@ Z_95 = 1.959964
 _TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
 
-def expectations(expect: Any, fields: list[str], columns: Columns) -> dict[str, "pd.Series[Any]"]:
-    """From `"FIELD=COLUMN"`, a list of those or a dict: each answer field with its labels."""
+def expectations(expect: Any, fields: list[str], columns: Columns) -> dict[str, str]:
+    """From `"FIELD=COLUMN"`, a list of those or a dict: each answer field with its column of labels."""
     if isinstance(expect, Mapping):
         pairs = [(str(field), str(column)) for field, column in expect.items()]
     else:
@@ -30,7 +30,8 @@ def expectations(expect: Any, fields: list[str], columns: Columns) -> dict[str, 
             raise InputError(
                 f"`expect` names `{column}`, which is not a column.{suggest(column, columns.names())}"
             )
-    return {field: columns[column] for field, column in pairs}
+        columns[column]  # which refuses a name that two columns share
+    return dict(pairs)
 
 
 def correct(answers: pd.DataFrame, labels: Mapping[str, "pd.Series[Any]"]) -> Any:

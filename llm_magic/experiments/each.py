@@ -77,6 +77,7 @@ class Each:
         self.lanes = [Lane(plan, self.prompts, options.samples, variables) for plan in plans]
         self.notices = session.notices_for(names)
         self._started = time.perf_counter()
+        self._time_saved = 0.0
         self._fatal: LLMError | None = None
         self._frame: pd.DataFrame | None = None
 
@@ -102,7 +103,8 @@ class Each:
     @contextmanager
     def _keeping_finished_rows(self) -> Iterator[None]:
         try:
-            yield
+            with self.lanes[0].plan.scope.timed(lambda: self._time_saved):
+                yield
             if self._fatal:
                 raise self._fatal.with_traceback(None)
         except (LLMError, KeyboardInterrupt) as stop:
@@ -116,7 +118,7 @@ class Each:
                     group.create_task(lane.run(job, self._options.concurrency, self._stop))
                     for lane in self.lanes
                 ]
-            self.lanes[0].plan.scope.time_saved += min(run.result() for run in runs)
+            self._time_saved = max(run.result() for run in runs)
         finally:
             for lane in self.lanes:
                 self.notices += lane.notes
@@ -171,7 +173,7 @@ class Each:
             columns["llm_layer"] = np.array([each.plan.route.layer for each in self.lanes], object)[lane]
         frame = Frame(columns, index=pd.RangeIndex(len(rows)))
         if self.labels:
-            labels = {field: column.iloc[rows] for field, column in self.labels.items()}
+            labels = {field: self.prompts.columns[name].iloc[rows] for field, name in self.labels.items()}
             frame["llm_correct"] = correct(frame, labels)
         index = self.prompts.table.index
         frame.index = index if np.array_equal(rows, np.arange(len(index))) else index[rows]

@@ -2,11 +2,13 @@
 
 import functools
 import html
+import re
 from collections.abc import Sequence
 from typing import Any
 from xml.etree.ElementTree import Element
 
 from markdown_it import MarkdownIt
+from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 from mdit_py_plugins.dollarmath import dollarmath_plugin
 from mdit_py_plugins.texmath import texmath_plugin
@@ -14,6 +16,8 @@ from mdit_py_plugins.texmath import texmath_plugin
 # Longer text is shown as it is, since parsing it would hold up the cell.
 MAX_MARKDOWN = 200_000
 _MAX_FORMULA = 5_000
+# Pandoc's rule, under which "$3 and $7" is two prices. Nor does a formula reach into a code span.
+_DOLLARS = re.compile(r"\$\$([^$`]+)\$\$|\$(?!\s)((?:\\.|[^$`\\\n])++)(?<!\s)\$(?!\d)")
 # Only what lays a formula out. `href` and `style` could reach the network.
 _MATH_ATTRIBUTES = frozenset(
     [
@@ -78,14 +82,23 @@ def _written(node: Element) -> str:
     return f"<{tag}{attributes}>{text}{''.join(map(_written, node))}</{tag}>"
 
 
+def _inline_maths(state: StateInline, silent: bool) -> bool:
+    found = _DOLLARS.match(state.src, state.pos, state.posMax)
+    if found and not silent:
+        state.push("math_inline_double" if found[1] else "math_inline", "math", 0).content = (
+            found[1] or found[2]
+        )
+    if found:
+        state.pos = found.end()
+    return found is not None
+
+
 @functools.cache
 def _parser() -> MarkdownIt:
     parser = MarkdownIt("commonmark", {"html": False, "breaks": True})
     parser.enable(["table", "strikethrough"]).disable("image")
-    # With these, "$3 and $7" is two prices.
-    parser.use(
-        dollarmath_plugin, allow_space=False, allow_digits=False, allow_labels=False, double_inline=True
-    )
+    parser.use(dollarmath_plugin, allow_labels=False)
+    parser.inline.ruler.at("math_inline", _inline_maths)
     parser.use(texmath_plugin, delimiters="brackets")
 
     def code(_: Any, tokens: Sequence[Token], index: int, *__: Any) -> str:

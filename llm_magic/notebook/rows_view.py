@@ -47,7 +47,7 @@ def _beside_their_columns(run: Each, frame: pd.DataFrame) -> pd.DataFrame:
         answers = answers.drop(columns="llm_error")
     answers = answers.round({"llm_latency": 2})
     rows = run.places()[0][:_ROWS_SHOWN]
-    for position, name in enumerate(dict.fromkeys([*run.prompts.used, *run.labels])):
+    for position, name in enumerate(dict.fromkeys([*run.prompts.used, *run.labels.values()])):
         values = [type_and_size(v) if is_image(v) else v for v in run.prompts.columns[name].iloc[rows]]
         answers.insert(position, name, np.fromiter(values, object), allow_duplicates=True)
     return Frame(answers)

@@ -73,7 +73,6 @@ class Question:
                 self._chat.add(plan.scope, reply.conversation[self._turn_starts :])
         finally:
             self.ended = True
-            plan.scope.time_saved += reply.replayed_seconds
             if math.isnan(reply.cost):
                 reply.note(unpriced_note(plan.name))
 
@@ -133,8 +132,10 @@ class Ask:
     @contextmanager
     def _raising_first_error(self) -> Iterator[None]:
         """One model's failure does not stop the others, so it is raised when all have ended."""
+        scope = self.questions[0].dialogue.plan.scope
         try:
-            yield
+            with scope.timed(lambda: max(question.reply.replayed_seconds for question in self.questions)):
+                yield
         except KeyboardInterrupt as interrupt:
             vars(interrupt)["partial"] = self.questions[0].reply
             raise

@@ -158,6 +158,10 @@ class Reply(HasText):
         ]
         return " · ".join([*parts, "replayed, nothing paid"] if self.replayed else parts)
 
+    def __getstate__(self) -> Json:
+        """A pickled reply goes without the response's headers."""
+        return vars(self) | {"draft": Draft()}
+
     def __str__(self) -> str:
         return self.text
 

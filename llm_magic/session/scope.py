@@ -3,6 +3,9 @@
 import hashlib
 import os
 import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from msgspec import Struct, field
@@ -29,9 +32,28 @@ class Scope(Struct, kw_only=True):
     repeat: int = 0
     # The seconds that replayed calls would have taken, so that an experiment can show a fair time.
     time_saved: float = 0.0
+    _timing: list[float] = []
+    _reached: float = 0.0
+    # What each distinct request of an experiment cost, whether it was sent now or by an earlier run.
+    purchases: dict[tuple[bytes, int], float] | None = None
     # How often each request was asked in this run, and the numbers that failed calls gave back.
     _asked: dict[bytes, int] = {}
     _given_back: dict[bytes, list[int]] = {}
+
+    @contextmanager
+    def timed(self, saved: Callable[[], float]) -> Iterator[None]:
+        """Keep a clock on which replays take their original time, and calls that overlap still overlap."""
+        began = time.perf_counter()
+        start = max(began + self.time_saved, self._reached)
+        self._timing.append(began)
+        try:
+            yield
+        finally:
+            now = time.perf_counter()
+            self._reached = max(self._reached, start + now - began + saved())
+            self._timing.pop()
+            if not self._timing:
+                self.time_saved = max(self.time_saved, self._reached - now)
 
     def take_sample(self, key: bytes) -> int:
         """A repeated `ask` is sampling: its nth repeat is a call of its own, and replays as the nth."""
