@@ -3,17 +3,19 @@
 import asyncio
 import functools
 import itertools
+import operator
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from msgspec import structs
 
-from llm_magic.core.errors import InputError, LLMError, ProviderError
+from llm_magic.core.errors import InputError, LLMError, ProviderError, RateLimited
 from llm_magic.core.messages import Message, Part, Text
 from llm_magic.experiments.row_prompts import RowPrompts
 from llm_magic.session.dialogue import Dialogue, Messages
 from llm_magic.session.estimate import Estimate
+from llm_magic.session.gate import ROUNDING
 from llm_magic.session.loop import Job
 from llm_magic.session.plan import Plan
 from llm_magic.session.reply import Reply
@@ -22,6 +24,8 @@ from llm_magic.session.reply import Reply
 CACHEABLE_CHARACTERS = 2_000
 # This many rows rejected in the same words, with none answered, and the request itself is at fault.
 SAME_REJECTIONS = 20
+# This many rows out of retries, one after another, and the provider is down.
+FAILURES_IN_A_ROW = 100
 # Replays never wait, so they have to let timers and interrupts in.
 _REPLAYS_BETWEEN_PAUSES = 512
 
@@ -44,10 +48,11 @@ class Lane:
         self._samples = samples
         self._opening = plan.opening(variables)
         self._dialogue = Dialogue(plan)
-        self._dialogue.sender.patient = True
+        self._dialogue.sender.patient, self._dialogue.sender.rest = True, self._rest
         self._tasks = iter(range(self.total))
         self._running: dict[asyncio.Task[Any], Reply | None] = {}
         self._rejections: list[str] = []
+        self._failures_in_a_row = self._back_from_rest = 0
         self._warms_cache = False
         if plan.first_turn.request.prompt_cache and self.total > 1:
             shared = prompts.shared_characters()
@@ -71,12 +76,13 @@ class Lane:
     async def run(self, job: Job[Any], concurrency: int, stop: Callable[[LLMError], None]) -> float:
         """Returns the seconds that replaying has saved."""
         started = time.perf_counter()
+        self._places = asyncio.Semaphore(concurrency)
         async with asyncio.TaskGroup() as group:
             if self._warms_cache:
                 # Calls that start together would each pay to write the same prefix.
-                await asyncio.wait([group.create_task(self._work(job, stop, only_one_call=True))])
-            for _ in range(min(concurrency, self.total)):
-                group.create_task(self._work(job, stop))
+                await asyncio.wait([group.create_task(self._worker(job, stop, only_one_call=True))])
+            for _ in range(min(3 * concurrency, self.total)):  # the spare ones wait for a place
+                group.create_task(self._worker(job, stop))
         latencies = [latency for latency in self.latencies if latency] if self.replayed else [0.0]
         live = max(sum(latencies) / concurrency, max(latencies, default=0.0))
         return max(0.0, live - (time.perf_counter() - started))
@@ -93,9 +99,24 @@ class Lane:
             if reply is not None and not reply.draft.sent and worker is not asyncio.current_task():
                 worker.cancel()
 
-    async def _work(
+    async def _rest(self, seconds: float) -> None:
+        """After a 429 whose wait may be mostly rounding, let another row use this one's place."""
+        if seconds > ROUNDING:
+            return await asyncio.sleep(seconds)
+        self._places.release()
+        await asyncio.sleep(seconds)
+        self._back_from_rest += 1
+        await self._places.acquire()
+        self._back_from_rest -= 1
+        return None
+
+    async def _worker(
         self, job: Job[Any], stop: Callable[[LLMError], None], only_one_call: bool = False
     ) -> None:
+        async with self._places:
+            await self._work(job, stop, only_one_call)
+
+    async def _work(self, job: Job[Any], stop: Callable[[LLMError], None], only_one_call: bool) -> None:
         worker, dialogue = asyncio.current_task(), self._dialogue
         assert worker
         for count in itertools.count(1):
@@ -111,14 +132,24 @@ class Lane:
                     return
                 self._finish(task, reply, str(error))
             else:
+                self._failures_in_a_row = 0
                 self._finish(task, reply, reply.notes[-1] if reply.cut_off else None)
             if only_one_call and reply and reply.last and not reply.replayed:
                 return
             if count % _REPLAYS_BETWEEN_PAUSES == 0:
                 await asyncio.sleep(0)
+            if self._back_from_rest:
+                self._places.release()
+                await self._places.acquire()
 
     def _is_every_rows_fault(self, error: LLMError) -> bool:
-        if type(error) is not ProviderError or error.retryable or self.done > self.failed:
+        if isinstance(error, ProviderError) and error.retryable:
+            if isinstance(error, RateLimited) and self.plan.settings.retries != 0:
+                # Nothing has got through for a long time. Only the last rows may be at fault themselves.
+                return self.done == self.failed or operator.length_hint(self._tasks) > 0
+            self._failures_in_a_row += 1
+            return self._failures_in_a_row >= FAILURES_IN_A_ROW
+        if type(error) is not ProviderError or self.done > self.failed:
             return False
         self._rejections = [*(text for text in self._rejections if text == str(error)), str(error)]
         return len(self._rejections) >= SAME_REJECTIONS

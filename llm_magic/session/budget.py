@@ -20,10 +20,10 @@ class Budget:
         self.set_by_user = False
         self.spent = 0.0
         self.unpriced = 0
-        self._advice = "Raise it with `%llm budget N`, or lift it with `%llm budget off`."
+        self.advice = "Raise it with `%llm budget N`, or lift it with `%llm budget off`."
         self._reserved = 0.0
         self._open = 0
-        self._waiting: deque[asyncio.Future[None]] = deque()
+        self._waiting: deque[tuple[asyncio.Future[None], float]] = deque()
 
     def __repr__(self) -> str:
         cap = "no cap" if self.cap is None else f"a cap of {dollars(self.cap)}"
@@ -36,15 +36,15 @@ class Budget:
     @contextmanager
     def limited(self, amount: float, advice: str) -> Iterator[None]:
         """Allow `amount` more inside the block. A cap that the user set still holds."""
-        before = (self.cap, self.set_by_user, self._advice)
+        before = (self.cap, self.set_by_user, self.advice)
         cap = self.spent + _amount(amount)
         if self.cap is None or cap < self.cap or not self.set_by_user:
-            self.cap, self._advice = cap, advice
+            self.cap, self.advice = cap, advice
         self.set_by_user = True
         try:
             yield
         finally:
-            self.cap, self.set_by_user, self._advice = before
+            self.cap, self.set_by_user, self.advice = before
 
     async def reserve(self, most: float | None, model: str) -> float:
         """Wait until `most` fits, and return what to hand to `settle`. None is an unknown price."""
@@ -53,16 +53,28 @@ class Budget:
                 f"{model} has no known price, so the budget cannot cover it. Give it one with "
                 f"`%llm price {model} IN,OUT` (USD per million tokens), or run `%llm budget off`."
             )
-        most = most or 0.0
-        while most and self.cap is not None and self.spent + self._reserved + most > self.cap:
-            if not self._open:
-                raise self._exceeded(most, self.cap)
-            turn = asyncio.get_running_loop().create_future()
-            self._waiting.append(turn)
+        if not most or self.cap is None or (most <= self.free and not self._waiting):
+            return self.hold(most or 0.0)
+        turn = asyncio.get_running_loop().create_future()
+        self._waiting.append((turn, most))
+        self._grant()
+        try:
             await turn
-        self._reserved += most
-        self._open += bool(most)
+        except asyncio.CancelledError:
+            granted = not turn.cancelled() and turn.exception() is None
+            self.settle(most if granted else 0.0, 0.0)
+            raise
         return most
+
+    @property
+    def free(self) -> float:
+        """What is neither spent nor reserved."""
+        return math.inf if self.cap is None else self.cap - self.spent - self._reserved
+
+    def hold(self, amount: float) -> float:
+        self._reserved += amount
+        self._open += bool(amount)
+        return amount
 
     def settle(self, reserved: float, paid: float) -> None:
         if math.isnan(paid):
@@ -72,16 +84,29 @@ class Budget:
         self._open -= bool(reserved)
         # Exactly zero when idle, so that rounding cannot build up.
         self._reserved = self._reserved - reserved if self._open else 0.0
+        if self._waiting:
+            self._grant()
+
+    def _grant(self) -> None:
+        """In order of arrival, so that a stream of small calls cannot starve a large one."""
         while self._waiting:
-            turn = self._waiting.popleft()
-            if not turn.done():
+            turn, most = self._waiting[0]
+            if turn.cancelled():
+                pass
+            elif self.cap is None or most <= self.free:
+                self.hold(most)
                 turn.set_result(None)
+            elif self._open:
+                return
+            else:
+                turn.set_exception(self._exceeded(most, self.cap))
+            self._waiting.popleft()
 
     def _exceeded(self, most: float, cap: float) -> BudgetExceeded:
         which = "budget" if self.set_by_user else "default budget"
         return BudgetExceeded(
             f"The next call could cost up to {dollars(most)}, and {dollars(self.spent)} of the {which} of "
-            f"{dollars(cap)} is spent. {self._advice} A lower `--max-tokens` reserves less. "
+            f"{dollars(cap)} is spent. {self.advice} A lower `--max-tokens` reserves less. "
             "Finished answers are kept."
         )
 

@@ -15,6 +15,8 @@ from llm_magic.session.tools import is_function_dict
 # What a provider-run tool is taken to use where the request sets it no limit, and to add to the input.
 USES_OF_A_TOOL = 10
 TOKENS_A_USE = 10_000
+# How fast a model is taken to have written, where a call was cut off and nothing else is known.
+TOKENS_A_SECOND = 50
 _STANDARD_TIERS = (None, "auto", "default", "standard", "on_demand")
 
 Guess = tuple[int, int] | None
@@ -36,7 +38,8 @@ class Meter:
         )
         # A gateway may add a prompt of its own. What it has added so far is reserved from then on.
         self._unseen_input = 0
-        self._answers = self._output = 0
+        # Over the answers so far: their output, and their input beyond what their size suggested.
+        self._answers = self._output = self._extra_input = 0
 
     def use_gateway_price(self, price: tuple[float, float] | None) -> None:
         self._listed_by_gateway = RateCard.of(Price(*price)) if price else None
@@ -49,9 +52,11 @@ class Meter:
             variant = tuple((dict(variant) | {"service_tier": service_tier}).items())
         return self._prices.card(self._source, variant) or self._listed_by_gateway
 
-    @property
-    def usual_output(self) -> int:
-        return self._output // self._answers if self._answers else 0
+    def likely_tokens(self, size: Size, output_limit: int) -> int:
+        """Input plus output. With no answer to go by, the call may use its whole limit."""
+        if not self._answers:
+            return size.likely + output_limit
+        return max(1, size.likely + (self._extra_input + self._output) // self._answers)
 
     def most(self, size: Size, output_limit: int) -> float | None:
         card = self.card()
@@ -76,19 +81,29 @@ class Meter:
             self._unseen_input = usage.input_tokens - size.most
         self._answers += 1
         self._output += usage.output_tokens
+        self._extra_input += usage.input_tokens - size.likely
         return None
 
-    def guess_unfinished(self, draft: Draft, error: BaseException, size: Size) -> Guess:
+    def guess_unfinished(
+        self, draft: Draft, error: BaseException, size: Size, output_limit: int, seconds: float
+    ) -> Guess:
         """The counts that an unfinished call may be billed for. None where it was rejected."""
+        if not may_be_billed(draft, error):
+            return None
         written = sum(map(len, draft.text)) + sum(map(len, draft.reasoning))
-        if not written and draft.usage.input_tokens is None:
-            if not draft.sent or (draft.status or 200) >= 300:
-                return None
-            if (
-                draft.status
-                and isinstance(error, ProviderError)
-                and not isinstance(error, BrokenResponse | Timeout)
-            ):
-                return None  # an error in place of an answer, inside a 200
         output = max(draft.usage.output_tokens or 0, -(-written // BYTES_PER_TOKEN))
-        return draft.usage.input_tokens or size.likely, output or self.usual_output
+        if not written:  # an answer that is not streamed is written unseen, and so is some thinking
+            usual = self._output // self._answers if self._answers else int(seconds * TOKENS_A_SECOND)
+            output = max(output, min(usual, output_limit))
+        likely_input = max(1, size.likely + self._extra_input // max(self._answers, 1))
+        return draft.usage.input_tokens or likely_input, output
+
+
+def may_be_billed(draft: Draft, error: BaseException) -> bool:
+    if any(draft.text) or any(draft.reasoning) or draft.usage.input_tokens is not None:
+        return True
+    if not draft.sent or (draft.status or 200) >= 300:
+        return False
+    # Inside a 200, an error in place of the answer is a rejection too.
+    is_stated = isinstance(error, ProviderError) and not isinstance(error, BrokenResponse | Timeout)
+    return not (draft.status and is_stated)

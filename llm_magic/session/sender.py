@@ -1,28 +1,25 @@
 """Sends one request until it is answered: window, rate limits, budget, retries, and a ledger row."""
 
 import asyncio
-import random
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 from msgspec import structs
 
 from llm_magic.adapters.providers import Prepared
 from llm_magic.core.completion import NO_USAGE, Draft
-from llm_magic.core.errors import ContextOverflow, LLMError, ProviderError, RateLimited
+from llm_magic.core.errors import ContextOverflow, ProviderError, RateLimited
 from llm_magic.core.messages import Message
 from llm_magic.core.request import Request
 from llm_magic.session.images import check_limits, images_in
-from llm_magic.session.meter import Guess, Meter
+from llm_magic.session.meter import Guess, Meter, may_be_billed
 from llm_magic.session.plan import Form, Plan
 from llm_magic.session.reply import Reply
+from llm_magic.session.retries import Retries
 from llm_magic.session.sizing import Size, Window, size_of
 from llm_magic.store.records import Outcome
 
-DEFAULT_RETRIES = 3
 DEFAULT_TIMEOUT = 600.0
-# Told to wait longer than this, a user would rather hear of it.
-LONGEST_WAIT = 120.0
 
 
 class Sender:
@@ -30,13 +27,13 @@ class Sender:
         self._plan = plan
         self._session = plan.session
         self._gate = plan.session.gate(plan.connection, plan.route.model)
-        self._retries = DEFAULT_RETRIES if plan.settings.retries is None else plan.settings.retries
         self._profile = plan.profile
         self._inspected = False
         self.window = Window(plan, plan.profile)
         self.meter = Meter(plan)
-        # Set by a run of many rows: a 429 is then no fault of a row while other rows get through.
+        # Set by a run of many rows, which waits for a rate limit to clear, and may work on meanwhile.
         self.patient = False
+        self.rest: Callable[[float], Awaitable[None]] = asyncio.sleep
         # Set when the run has met a fatal error. Calls in flight finish, and no other starts.
         self.halted = False
 
@@ -65,7 +62,7 @@ class Sender:
         if not self._inspected:
             await self._inspect()
         max_tokens = self.window.fit(size, messages)
-        failures, refitted, answered = 0, False, self._gate.answered
+        retries, refitted = None, False
         while True:
             request = reply.sent = structs.replace(form.request, messages=messages, max_tokens=max_tokens)
             try:
@@ -73,40 +70,35 @@ class Sender:
             except ContextOverflow as error:
                 lower = None if refitted else self.window.refit(error, size, max_tokens)
                 if lower is None:
-                    self._book_rejection(error)
+                    self._book_rejection(error, reply.draft)
                     tokens = error.input_tokens or size.likely
                     raise self.window.overflow(
                         tokens, estimated=not error.input_tokens, cause=error
                     ) from None
                 max_tokens, refitted = lower, True
             except ProviderError as error:
-                others_got_through, answered = self._gate.answered > answered, self._gate.answered
-                if not (
-                    self.patient and self._retries and others_got_through and isinstance(error, RateLimited)
-                ):
-                    failures += 1
-                wait = _backoff(failures) if error.retry_after is None else error.retry_after
-                started = reply.draft.text or reply.draft.reasoning
-                if not error.retryable or started or failures > self._retries or wait > LONGEST_WAIT:
-                    if self.meter.guess_unfinished(reply.draft, error, size) is None:
-                        self._book_rejection(error)
+                draft = reply.draft
+                retries = retries or Retries(self._plan.settings.retries, self._gate, self.patient)
+                wait = None if draft.text or draft.reasoning else retries.wait_after(error)
+                if wait is None:
+                    self._book_rejection(error, draft)
                     raise
-                reply.draft = Draft(activity=f"Trying again in {wait:.1f} s after {label(error)}")
-                try:
-                    await asyncio.sleep(wait)
-                except asyncio.CancelledError:
-                    self._book_rejection(error)
-                    raise
+                if wait:
+                    reply.draft = Draft(activity=f"Trying again in {wait:.1f} s after {label(error)}")
+                    try:
+                        await (self.rest if isinstance(error, RateLimited) else asyncio.sleep)(wait)
+                    except asyncio.CancelledError:
+                        self._book_rejection(error, draft)
+                        raise
             reply.draft = Draft()
 
     async def _attempt(self, prepared: Prepared, size: Size, reply: Reply) -> Outcome:
         plan, meter, budget, draft = self._plan, self.meter, self._session.budget, reply.draft
-        tokens = size.likely + meter.usual_output
-        reserved = await budget.reserve(
-            meter.most(size, prepared.output_limit or self.window.output), plan.name
-        )
+        output_limit = prepared.output_limit or self.window.output
+        reserved = await budget.reserve(meter.most(size, output_limit), plan.name)
         cost = 0.0
         try:
+            tokens = meter.likely_tokens(size, output_limit)
             await self._gate.enter(tokens)
             started = time.perf_counter()
             try:
@@ -116,20 +108,21 @@ class Sender:
                     prepared, draft, plan.settings.timeout or DEFAULT_TIMEOUT
                 )
             except BaseException as error:
-                self._gate.leave(tokens, draft, error)
-                if guess := meter.guess_unfinished(draft, error, size):
-                    cost = self._book_unfinished(error, guess, time.perf_counter() - started, reply)
+                latency = time.perf_counter() - started
+                guess = meter.guess_unfinished(draft, error, size, output_limit, latency)
+                self._gate.leave(sum(guess or ()) - tokens, draft, error)
+                if guess:
+                    cost = self._book_unfinished(error, guess, latency, reply)
                 raise
             latency = time.perf_counter() - started
             usage = draft.usage = completion.usage
-            self._gate.leave(tokens, draft, None)
             guess = meter.observe(usage, size, len(completion.text) + len(completion.reasoning))
+            used = sum(guess) if guess else (usage.input_tokens or 0) + (usage.output_tokens or 0)
+            self._gate.leave(used - tokens, draft, None)
             if completion.reported_cost is None or plan.settings.price:
                 cost = meter.price(usage, guess, completion.service_tier)
             else:
                 cost, guess = completion.reported_cost, None
-            if prepared.notes:
-                completion.notes = tuple(dict.fromkeys((*prepared.notes, *completion.notes)))
             self._session.ledger.book(
                 plan.context, usage, cost, latency, stop_reason=completion.stop_reason, guessed=guess
             )
@@ -145,8 +138,10 @@ class Sender:
         reply.add_unfinished(usage, cost, latency)
         return cost
 
-    def _book_rejection(self, error: LLMError) -> None:
-        self._session.ledger.book(self._plan.context, NO_USAGE, 0.0, 0.0, error=label(error))
+    def _book_rejection(self, error: ProviderError, draft: Draft) -> None:
+        """A call that ends with nothing billed has one row, however often it was tried."""
+        if not may_be_billed(draft, error):
+            self._session.ledger.book(self._plan.context, NO_USAGE, 0.0, 0.0, error=label(error))
 
 
 def label(error: BaseException) -> str:
@@ -155,7 +150,3 @@ def label(error: BaseException) -> str:
         return "Interrupted"
     status = getattr(error, "status", None)
     return type(error).__name__ + (f" (HTTP {status})" if status else "")
-
-
-def _backoff(failures: int) -> float:
-    return min(8.0, 0.5 * 2.0 ** max(failures - 1, 0)) * random.uniform(0.75, 1.0)
