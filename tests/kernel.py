@@ -31,10 +31,10 @@ class Result:
 
 
 class Kernel:
-    def __init__(self):
+    def __init__(self, python=sys.executable):
         self.manager = KernelManager()
-        self.manager.kernel_spec.argv[0] = sys.executable
-        self.manager.start_kernel()
+        self.manager.kernel_spec.argv[0] = str(python)
+        self.manager.start_kernel(extra_arguments=["--log-level=ERROR"])
         self.client = self.manager.client()
         self.client.start_channels()
         self.client.wait_for_ready(timeout=120)
