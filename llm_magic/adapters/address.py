@@ -14,6 +14,13 @@ _HOST = re.compile(r"[\w-]{1,63}(?:\.[\w-]{1,63})*\.?|[0-9a-f:.]+")
 _URL_PUNCTUATION = "%/:@!$&'()*+,;=?"
 
 
+class Url(str):
+    """A traceback that shows variables does not show this."""
+
+    def __repr__(self) -> str:
+        return "<URL>"
+
+
 class Address:
     def __init__(self, url: str) -> None:
         """Raises ValueError for anything but an http(s) URL with a host."""
@@ -33,9 +40,12 @@ class Address:
         login = b64encode(f"{user}:{password}".encode()).decode() if user or password else ""
         self.basic_auth = f"Basic {login}" if login else None
         values = (unquote(pair.partition("=")[2]) for pair in self.query.split("&"))
-        path = "" if _VERSION.fullmatch(self.path) else unquote(self.path)
+        # A server may quote any part of the path, and a kind may send only its start.
+        steps = [
+            f"/{unquote(step)}" for step in self.path.split("/") if step and not _VERSION.match(f"/{step}")
+        ]
         self.passwords = tuple(filter(None, (login, password or user)))
-        self.private = tuple(filter(None, (user, path, unquote(self.query), *values)))
+        self.private = tuple(filter(None, (user, *steps, unquote(self.query), *values)))
         # Tells two addresses apart without holding a secret.
         self.identity = self.origin + self.path
         if self.query:
@@ -49,7 +59,7 @@ class Address:
         """The URL of a path under this address, without userinfo. Both arguments are already encoded."""
         if self.query:
             query = f"{self.query}&{query}" if query else self.query
-        return f"{self.origin}{self.path}{path}?{query}" if query else f"{self.origin}{self.path}{path}"
+        return Url(f"{self.origin}{self.path}{path}{'?' if query else ''}{query}")
 
     def without(self, *endings: str) -> "Address":
         """The address less the first of these paths that it ends in: users paste more than the root."""

@@ -15,6 +15,7 @@ from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 from aiohttp.client_proto import ResponseHandler
+from aiohttp.connector import Connection
 from aiohttp.http import HttpProcessingError, RawResponseMessage, StreamWriter
 from multidict import CIMultiDict
 from yarl import URL
@@ -31,6 +32,9 @@ _CONNECTING = aiohttp.ClientTimeout(connect=CONNECT_SECONDS)
 _REDIRECTS = frozenset({301, 302, 303, 307, 308})
 # Servers drop idle connections after as little as 5 s, and a request that meets that moment is lost.
 _IDLE_SECONDS = 4
+# llama.cpp and others close a connection unannounced after an answer. Where a reused one breaks this soon and
+# without a word, the close crossed our request, which was never read and so goes again on a new connection.
+_CROSSING_SECONDS = 1.0
 # This much is written without waiting for the server to read it.
 _PIECE = 2**15
 
@@ -136,10 +140,15 @@ class Transport:
         receive: Receiver,
         draft: Draft,
         timeout: float,
+        may_reuse: bool = True,
     ) -> RawResponseMessage:
         if body:
             headers["Content-Type"], headers["Content-Length"] = "application/json", str(len(body))
         connection = await self._pool.connect(route.destination, [], _CONNECTING)
+        while not may_reuse and _is_reused(connection):
+            connection.close()
+            connection = await self._pool.connect(route.destination, [], _CONNECTING)
+        stale_until = self._loop.time() + _CROSSING_SECONDS if _is_reused(connection) else 0
         upload, reusable = None, False
         try:
             protocol = connection.protocol
@@ -147,7 +156,7 @@ class Transport:
             protocol.set_response_params(read_until_eof=True, read_timeout=timeout)
             writer = StreamWriter(protocol, self._loop)
             await writer.write_headers(line, headers)
-            draft.sent = True
+            draft.sent, draft.status = True, None
             protocol.start_timeout()
             if len(body) <= _PIECE:
                 await writer.write_eof(body)
@@ -163,6 +172,9 @@ class Transport:
                 await self._read(content, receive(response.code, response.headers.get("content-type", "")))
                 reusable = upload is None or upload.done()
             return response
+        except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, ConnectionError):
+            if draft.status or self._loop.time() > stale_until:
+                raise
         finally:
             if upload:
                 upload.cancel()
@@ -172,6 +184,8 @@ class Transport:
                 if connection.transport:
                     connection.transport.abort()  # closing would first send what is still queued
                 connection.close()
+        draft.sent = False
+        return await self._exchange(route, line, headers, body, receive, draft, timeout, may_reuse=False)
 
     async def _read(self, content: aiohttp.StreamReader, feed: Callable[[bytes], object]) -> None:
         room = limit = self._config.max_response_bytes
@@ -184,6 +198,10 @@ class Transport:
             feed(chunk)
             if content.at_eof():
                 return
+
+
+def _is_reused(connection: Connection) -> bool:
+    return connection.protocol is not None and connection.protocol.read_timeout is not None
 
 
 async def _upload(protocol: ResponseHandler, writer: StreamWriter, body: bytes) -> None:

@@ -102,7 +102,10 @@ class Connection(ABC):
             report = await self._report(model)
         except LLMError:
             return profile  # the request itself will say what is wrong
-        return structs.replace(profile, **report) if report else profile
+        if not report:
+            return profile
+        # The catalog's limit on input belongs to the catalog's window.
+        return structs.replace(profile, **({"max_input": None} if "window" in report else {}), **report)
 
     def price_source(self, model: str) -> PriceSource:
         return PriceSource(self.kind.prices, model)

@@ -19,7 +19,7 @@ def segment(model: str, safe: str = "") -> str:
 
 
 def version(address: Address, wire: WireName) -> str:
-    """What the wire's official SDK adds to a base URL, unless the URL has a version already."""
+    """What a base URL with no version needs. Google adds models and features to v1beta first."""
     return "" if address.has_version else {"anthropic": "/v1", "google": "/v1beta"}.get(wire, "")
 
 

@@ -30,6 +30,22 @@ _FAULTS: dict[str, type[LLMError]] = {
 }
 
 
+def _threads() -> int:
+    """All cores but one.
+
+    The engine's threads spin while they wait for each other, so it runs ten times slower as soon as one of
+    them has to share its core, with the notebook for instance.
+    """
+    import psutil
+
+    cores = [psutil.cpu_count(logical=False) or 1]
+    if limit := os.environ.get("CPU_LIMIT"):  # JupyterHub and Binder state their container's limit
+        cores.append(int(float(limit)))
+    if hasattr(os, "sched_getaffinity"):
+        cores.append(len(os.sched_getaffinity(0)))
+    return max(1, min(cores) - 1)
+
+
 class Engine:
     """Takes one command at a time."""
 
@@ -41,7 +57,7 @@ class Engine:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env=os.environ | {"HF_HUB_DISABLE_TELEMETRY": "1"},
+            env={"RAYON_NUM_THREADS": str(_threads()), "HF_HUB_DISABLE_TELEMETRY": "1"} | os.environ,
             start_new_session=True,  # an interrupt is the kernel's to handle
         )
 

@@ -75,7 +75,7 @@ class Local(Connection):
         super().__init__(name, config, credentials)
         # By address, the most recently used last.
         self._engines: dict[str, Engine] = {}
-        # One answer takes every core, so calls take turns.
+        # One answer takes all the cores that it may, so calls take turns.
         self._turn = asyncio.Lock()
 
     @property
