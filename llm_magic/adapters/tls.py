@@ -1,6 +1,7 @@
 """Which certificates a provider's connection accepts."""
 
 import ssl
+import sys
 from pathlib import Path
 
 from llm_magic.core.errors import ConfigError
@@ -21,9 +22,14 @@ def add_ca(context: ssl.SSLContext, ca_cert: str) -> None:
 
 def trusting(ca_cert: str | None) -> ssl.SSLContext:
     """The system's trust store, and `ca_cert` too."""
-    import truststore
+    if sys.platform == "linux" and ssl.get_default_verify_paths().cafile:
+        # truststore would use this same file, but read it again for each connection, at 30 ms a time.
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.set_default_verify_paths()
+    else:
+        import truststore
 
-    context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     if ca_cert:
         add_ca(context, ca_cert)
     return context

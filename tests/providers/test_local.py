@@ -73,7 +73,7 @@ def test_concurrent_rows_each_get_their_own_valid_answer():
 
 
 def test_a_rambling_structured_answer_is_made_to_end():
-    options = {"model": MODEL, "temperature": 0, "max_tokens": 48}
+    options = {"model": MODEL, "temperature": 0, "max_tokens": 40}
     reply = llm.ask(
         "Write a very long essay on the history of Paris.", schema="title: str, essay: str", **options
     )

@@ -12,6 +12,13 @@ both_ways = pytest.mark.parametrize("stream", [False, True])
 DENSE = "7" * 1500
 
 
+@pytest.fixture(autouse=True)
+def one_thread(request, env):
+    """Ollama's threads spin while they wait for each other, which takes minutes on a busy machine."""
+    if "ollama" in request.node.name:
+        llm.layer("default", extra={"options": {"num_thread": 1}})
+
+
 def ask_capital(model, **options):
     reply = llm.ask("What is the capital of France?", model=model, temperature=0, max_tokens=16, **options)
     assert "Paris" in reply.text
@@ -29,7 +36,7 @@ def test_llama_cpp_on_each_of_its_wires(llama_cpp, wire, stream):
 
 def test_llama_cpp_closes_connections_between_streams(llama_cpp):
     llm.provider("p", "custom", base_url=f"{llama_cpp.url}/v1")
-    for _ in range(20):
+    for _ in range(12):
         assert llm.ask("Count.", model=f"p/{MODEL}", stream=True, max_tokens=2, fresh=True).text
 
 

@@ -73,7 +73,7 @@ def test_openrouter_prices_a_model_that_the_price_data_lacks(server):
 @pytest.mark.parametrize(
     ("kind", "response", "ok", "says"),
     [
-        ("openai", {"data": [{"id": "a"}]}, True, "1 model"),
+        ("openai", {"data": [{"id": "a"}]}, True, "listed: 1"),
         ("openai", Fault(401), False, "given in this kernel"),
         ("openai", Raw(b"<html>"), False, "Check the address"),
         ("openai_compatible", Fault(404), False, "/v1"),

@@ -169,6 +169,12 @@ def test_litellm_adds_a_version_only_where_there_is_none(path, full):
     assert url_of("litellm", "a/b", base_url=URL + path) == f"{URL}{full}/chat/completions"
 
 
+def test_geminis_compatible_route_takes_a_bearer_key(server):
+    llm.ask("hi", model=define("gemini", server.url, api_key="key-1", wire="openai-chat"))
+    seen = server.requests[0]
+    assert (seen.path, seen.headers["authorization"]) == ("/v1beta/openai/chat/completions", "Bearer key-1")
+
+
 def test_listing_providers_loads_no_heavy_library():
     script = (
         "import sys, llm_magic as llm; llm.providers();"

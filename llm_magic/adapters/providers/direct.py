@@ -23,6 +23,10 @@ class Gemini(Remote):
     def price_source(self, model: str) -> PriceSource:
         return super().price_source(model.removeprefix("models/"))
 
+    @property
+    def _wire(self) -> WireName:
+        return super()._wire if self._base().has_version else "google"
+
     async def url(self, prepared: Prepared) -> str:
         base = self._base()
         if prepared.wire == "openai-chat" and not base.has_version:

@@ -47,9 +47,6 @@ class Ollama(Remote):
         listed = await list_models(self._fetch, self._base(), "ollama")
         return [ModelInfo(info.id, (await self.inspect(info.id, None)).window) for info in listed]
 
-    async def check(self) -> str:
-        return f"connected; {len(await list_models(self._fetch, self._base(), 'ollama'))} models"
-
     async def url(self, prepared: Prepared) -> str:
         if prepared.wire in OPENAI_PATHS:
             return self._base().join(f"/v1{OPENAI_PATHS[prepared.wire]}")

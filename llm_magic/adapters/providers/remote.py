@@ -100,7 +100,7 @@ class Remote(Connection):
 
     async def check(self) -> str:
         try:
-            return f"connected; {len(await self.models())} models"
+            return f"connected; models listed: {len(await self.models())}"
         except ProviderError as error:
             if self._always_lists or error.status not in (404, 405, 501):
                 raise

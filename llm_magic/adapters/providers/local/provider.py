@@ -133,7 +133,7 @@ class Local(Connection):
 
     async def check(self) -> str:
         self._require_engine()
-        return f"engine installed; {len(await asyncio.to_thread(_on_disk))} models downloaded"
+        return f"engine installed; models downloaded: {len(await asyncio.to_thread(_on_disk))}"
 
     async def close(self) -> None:
         await super().close()
