@@ -37,7 +37,7 @@ async def run(server, limiter, rows):
     """Each limiter is a model of its own, so its gate starts cold."""
     model = f"m{id(limiter)}-{time.monotonic_ns()}"
     server.limiters[model] = limiter
-    return await llm.aeach(range(rows), "{item}", model=f"lab/{model}")
+    return await llm.aeach(range(rows), "{item}", model=f"lab/{model}", price=(0, 0))
 
 
 async def share_used(server, limiter, allowed, seconds):
@@ -83,7 +83,6 @@ def main():
         server.limiters = {}
         server.handler = lambda seen: server.limiters[seen.model](seen)
         llm.provider("lab", "custom", base_url=server.url + "/v1", wire="openai-chat", api_key="lab-key")
-        llm.budget(None)
         asyncio.run(measure(server, arguments.seconds, arguments.only))
 
 

@@ -20,13 +20,16 @@ from llm_magic.experiments.row_prompts import RowPrompts
 from llm_magic.session.ask import unpriced_note
 from llm_magic.session.estimate import Estimate
 from llm_magic.session.fields import Namespace
+from llm_magic.session.images import is_image
 from llm_magic.session.loop import Job, Tick
 from llm_magic.session.options import EachOptions
 from llm_magic.session.plan import Plan
 from llm_magic.session.session import Session
 from llm_magic.session.shapes import ANY_OBJECT
+from llm_magic.session.values import summary
 
 ANSWER_TOKENS = 4_096
+ROWS_SHOWN = 10
 _DTYPES: dict[str, Any] = {"integer": "Int64", "number": "float64", "boolean": "boolean"}
 
 
@@ -140,6 +143,14 @@ class Each:
         task = self.prompts.of_row[rows] * samples + sample
         finished = np.array([np.frombuffer(each.finished, bool) for each in self.lanes])[lane, task]
         return rows[finished], lane[finished], task[finished]
+
+    def first_inputs(self) -> dict[str, list[Any]]:
+        """The prompt's and the labels' columns for the first finished rows, with each image in words."""
+        rows = self.places()[0][:ROWS_SHOWN]
+        return {
+            name: [summary(v) if is_image(v) else v for v in self.prompts.columns[name].iloc[rows]]
+            for name in (*self.prompts.used, *self.labels.values())
+        }
 
     def frame(self) -> pd.DataFrame:
         """The finished rows, once the run has ended."""

@@ -10,14 +10,10 @@ import pandas as pd
 
 from llm_magic.core.money import dollars
 from llm_magic.experiments.accuracy import summary
-from llm_magic.experiments.each import Each
+from llm_magic.experiments.each import ROWS_SHOWN, Each
 from llm_magic.experiments.frames import Frame
 from llm_magic.notebook.output import Content, Output, div, fields_line, notes, small, table
-from llm_magic.session.images import is_image
 from llm_magic.session.loop import Tick
-from llm_magic.session.values import summary as type_and_size
-
-_ROWS_SHOWN = 10
 
 
 def _duration(seconds: float) -> str:
@@ -40,15 +36,13 @@ def _progress(run: Each) -> Content:
 
 def _beside_their_columns(run: Each, frame: pd.DataFrame) -> pd.DataFrame:
     """The first rows, after the columns that the prompt used."""
-    answers = frame.head(_ROWS_SHOWN)
+    answers = frame.head(ROWS_SHOWN)
     if len(run.lanes) == 1:
         answers = answers.drop(columns="llm_model")
     if not answers["llm_error"].notna().any():
         answers = answers.drop(columns="llm_error")
     answers = answers.round({"llm_latency": 2})
-    rows = run.places()[0][:_ROWS_SHOWN]
-    for position, name in enumerate(dict.fromkeys([*run.prompts.used, *run.labels.values()])):
-        values = [type_and_size(v) if is_image(v) else v for v in run.prompts.columns[name].iloc[rows]]
+    for position, (name, values) in enumerate(run.first_inputs().items()):
         answers.insert(position, name, np.fromiter(values, object), allow_duplicates=True)
     return Frame(answers)
 
@@ -70,8 +64,8 @@ def _result(run: Each, *, with_rows: bool) -> Content:
     if now.done < now.total and run.lanes[0].plan.replay:
         remarks.append("Run it again to send only the rest.")
     tables = [_beside_their_columns(run, frame)] if with_rows and len(frame) else []
-    if tables and len(frame) > _ROWS_SHOWN:
-        line = f"The first {_ROWS_SHOWN} are shown · {line}"
+    if tables and len(frame) > ROWS_SHOWN:
+        line = f"The first {ROWS_SHOWN} are shown · {line}"
     scores = (
         [summary(frame).round(dict.fromkeys(["accuracy", "low", "high", "latency"], 3))]
         if len(frame) and (len(run.lanes) > 1 or run.labels)

@@ -21,7 +21,7 @@ class Budget:
         self.spent = 0.0
         self.unpriced = 0
         self.advice = "Raise it with `%llm budget N`, or lift it with `%llm budget off`."
-        self._reserved = 0.0
+        self.reserved = 0.0
         self._open = 0
         self._waiting: deque[tuple[asyncio.Future[None], float]] = deque()
 
@@ -69,10 +69,10 @@ class Budget:
     @property
     def free(self) -> float:
         """What is neither spent nor reserved."""
-        return math.inf if self.cap is None else self.cap - self.spent - self._reserved
+        return math.inf if self.cap is None else self.cap - self.spent - self.reserved
 
     def hold(self, amount: float) -> float:
-        self._reserved += amount
+        self.reserved += amount
         self._open += bool(amount)
         return amount
 
@@ -83,7 +83,7 @@ class Budget:
             self.spent += paid
         self._open -= bool(reserved)
         # Exactly zero when idle, so that rounding cannot build up.
-        self._reserved = self._reserved - reserved if self._open else 0.0
+        self.reserved = self.reserved - reserved if self._open else 0.0
         if self._waiting:
             self._grant()
 

@@ -1,6 +1,7 @@
 """What `--dry-run` shows. Nothing is sent, not even a question about the model."""
 
 import math
+from collections.abc import Sequence
 
 from msgspec import Struct, structs
 
@@ -46,6 +47,14 @@ class Estimate(Struct):
         self.input_tokens = (self.input_tokens[0] + fewest, self.input_tokens[1] + size.most)
         self.output_tokens = (self.output_tokens[0] + 1, self.output_tokens[1] + limit)
         self.cost = (self.cost[0] + least, self.cost[1] + (math.nan if most is None else most))
+
+    @staticmethod
+    def total(parts: "Sequence[Estimate]") -> "Estimate":
+        """Of one model's estimates for several parts of a table."""
+        sums: Json = {name: sum(getattr(p, name) for p in parts) for name in ("calls", "stored", "failing")}
+        for name in ("input_tokens", "output_tokens", "cost"):
+            sums[name] = tuple(sum(getattr(part, name)[end] for part in parts) for end in (0, 1))
+        return Estimate(parts[0].model, next((part.request for part in parts if part.calls), {}), **sums)
 
     def __repr__(self) -> str:
         to_send = self.calls - self.stored

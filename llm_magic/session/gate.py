@@ -125,7 +125,8 @@ class Gate:
         self._round = (now, self.answered)
         rate = (self.answered - answered) / (now - began)
         if rate >= 0.9 * self._rate:
-            self._headroom = max(_LEAST_HEADROOM, self._headroom * 0.7)
+            if rate < 1.15 * self._rate or not self._rate:
+                self._headroom = max(_LEAST_HEADROOM, self._headroom * 0.7)
             self._rate = (self._rate + rate) / 2 if self._rate else rate
         elif self._headroom < _MOST_HEADROOM and rate > self._rate / 3:
             self._headroom = min(_MOST_HEADROOM, self._headroom * 2)
