@@ -6,25 +6,23 @@ import tomllib
 from pathlib import Path
 
 import pytest
-from jupyter_client.manager import start_new_kernel
 
 import llm_magic as llm
 from llm_magic.notebook import comm
+from tests.kernel import Kernel
 from tests.standin import Fault
 
 ROOT = Path(__file__).parents[1]
 
 
-class Kernel:
-    def __init__(self, client):
-        self.client = client
+class Listener(Kernel):
+    def __init__(self):
+        super().__init__()
         self.heard = []
 
     def run(self, code, cell="a"):
-        content = {"code": code, "silent": False}
-        self.client.shell_channel.send(
-            self.client.session.msg("execute_request", content, metadata={"cellId": cell})
-        )
+        """Leaves the kernel's output unread, for `spend`."""
+        self.send(code, cell)
         assert self.client.get_shell_msg(timeout=60)["content"]["status"] == "ok"
 
     def spend(self, condition):
@@ -39,10 +37,9 @@ class Kernel:
 @pytest.fixture
 def kernel(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
-    manager, client = start_new_kernel()
-    yield Kernel(client)
-    client.stop_channels()
-    manager.shutdown_kernel(now=True)
+    kernel = Listener()
+    yield kernel
+    kernel.close()
 
 
 @pytest.fixture
@@ -83,6 +80,14 @@ def test_cost_counts_the_latest_run_and_paid_counts_every_charge(ready):
     assert [call["outcome"] for call in spend["recent"]] == ["answered", "replayed", "answered", "answered"]
     assert {(call["cell"], call["tokens"]) for call in spend["recent"]} == {("b", "10 in, 5 out")}
     ready.run("assert llm.usage(by='phase')['cost'].round(9).to_dict() == {'explore': 0.02, 'check': 0.02}")
+
+
+def test_every_mix_of_an_experiment_counts_as_its_cells_one_run(ready):
+    mixes = {"a": {"default": "lab/small"}, "b": {"default": "lab/big"}}
+    ready.run(f"llm.price('lab/big', (2000, 4000)); llm.compare(lambda: llm.ask('One').text, {mixes});", "b")
+    spend = ready.spend(lambda spend: len(spend["recent"]) == 2)
+    assert costs(spend["phases"]) == {"default": ("$0.06", "2 calls")}
+    ready.run("assert llm.usage(by='phase')['cost'].round(9).to_dict() == {'default': 0.06}")
 
 
 def test_an_unknown_price_is_never_zero_and_a_failure_is_marked(ready, server):

@@ -179,10 +179,10 @@ def test_a_slow_list_holds_nothing_up_and_then_fills_in_prices_and_limits(show, 
     screen.press("More settings")
     assert layer("default").model == "lab/big"
     arrived.set()
-    screen.wait_for("$3.00 in, $15.00 out · 200,000 tokens")
+    screen.wait_for("$3.00 in, $15.00 out per million · 200,000 tokens")
     assert screen["Model"].options == (
         "<b>\u2003price unknown",
-        "big\u2003$3.00 in, $15.00 out · 200,000 tokens",
+        "big\u2003$3.00 in, $15.00 out per million · 200,000 tokens",
     )
     assert screen["Context window"].placeholder == "200,000 (detected)"
     screen.enter("Model", screen["Model"].options[0])
@@ -311,7 +311,7 @@ def test_the_lines_and_the_file_each_make_the_same_settings_again(show, lab):
 
     before, screen = everything(), show()
     screen.press("As %llm lines")
-    lines = repr(screen.root).partition("\n")[2]
+    lines = screen.root._repr_mimebundle_()["text/plain"].partition("\n")[2]
     assert lines in screen.text
     screen.press("Save to llm_magic.toml")
     session.reset()

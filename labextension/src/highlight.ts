@@ -1,8 +1,10 @@
-import { language, StreamLanguage } from '@codemirror/language';
-import { type EditorState, type Extension, Prec, type Range } from '@codemirror/state';
+import { StreamLanguage } from '@codemirror/language';
+import { Compartment, EditorState, type Extension, Prec, type Range } from '@codemirror/state';
 import { Decoration, type DecorationSet, EditorView } from '@codemirror/view';
 
 const MAGIC = /^\s*%%llm(?=\s|$)/;
+const HEAD_LENGTH = 100;
+const NO_STYLE: Extension = [];
 const WORD = /(?:"[^"]*"?)+|(?:'[^']*'?)+|[^\s=]+/g;
 const FENCE = /^\s*(`{3,}|~{3,})/;
 
@@ -22,15 +24,22 @@ const prose = StreamLanguage.define({
   },
 });
 
+const promptStyle = [
+  Prec.highest(prose),
+  EditorView.lineWrapping,
+  EditorView.decorations.compute(['doc'], marks),
+];
+
 /** Show a `%%llm` cell as wrapped prose, with its flags and fields marked. Other cells are left alone. */
-export function promptHighlighting(): Extension {
-  const prompt = (state: EditorState) => MAGIC.test(state.doc.sliceString(0, 100));
+export function promptHighlighting(source: string): Extension {
+  const compartment = new Compartment();
+  const styleFor = (text: string) => (MAGIC.test(text) ? promptStyle : NO_STYLE);
   return [
-    Prec.highest(language.computeN(['doc'], (state) => (prompt(state) ? [prose] : []))),
-    EditorView.contentAttributes.computeN(['doc'], (state) =>
-      prompt(state) ? [{ class: 'cm-lineWrapping' }] : [],
-    ),
-    EditorView.decorations.compute(['doc'], (state) => (prompt(state) ? marks(state) : Decoration.none)),
+    compartment.of(styleFor(source)),
+    EditorState.transactionExtender.of(({ startState, newDoc }) => {
+      const style = styleFor(newDoc.sliceString(0, HEAD_LENGTH));
+      return style === compartment.get(startState) ? null : { effects: compartment.reconfigure(style) };
+    }),
   ];
 }
 
@@ -39,7 +48,7 @@ function marks({ doc }: EditorState): DecorationSet {
   const mark = (kind: string, from: number, text: string) =>
     found.push(Decoration.mark({ class: `llm-magic-${kind}` }).range(from, from + text.length));
 
-  const head = doc.lineAt(doc.sliceString(0, 100).indexOf('%%llm'));
+  const head = doc.lineAt(Math.max(0, doc.sliceString(0, HEAD_LENGTH).indexOf('%%llm')));
   const words = [...head.text.matchAll(WORD)];
   for (const { 0: word, index } of words) {
     if (word === '%%llm') mark('magic', head.from + index, word);

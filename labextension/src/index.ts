@@ -48,8 +48,10 @@ function activate(
 
   editors.addExtension({
     name: 'llm-magic:prompts',
-    factory: ({ inline }) =>
-      inline ? EditorExtensionRegistry.createImmutableExtension(promptHighlighting()) : null,
+    factory: ({ inline, model }) =>
+      inline
+        ? EditorExtensionRegistry.createImmutableExtension(promptHighlighting(model.sharedModel.getSource()))
+        : null,
   });
 }
 

@@ -96,9 +96,12 @@ class _Broadcast:
             self._comm.send(dict(_spend(self._session.budget if self._session else Budget(), self._totals)))
 
     def _follow_session(self) -> None:
-        """Wait for a cell to import the session: an import from this thread could collide with the user's."""
-        current = getattr(sys.modules.get("llm_magic.session.session"), "current", None)
-        if current and (session := current()) is not self._session:
+        """Wait for a cell to start the session.
+
+        Starting it here would fix its folders too soon, and its imports could collide with the user's.
+        """
+        session = next(iter(getattr(sys.modules.get("llm_magic.session.session"), "_current", ())), None)
+        if session and session is not self._session:
             from llm_magic.session.totals import Totals
 
             self._session, self._totals = session, Totals(session.store.database, session.ledger.kernel)

@@ -16,9 +16,10 @@ _SUMS = (
 
 def latest(contexts: Iterable[Context]) -> set[int]:
     """The ids of those whose cell has not been run again since. Only they count towards `cost`."""
-    in_order = sorted(contexts, key=lambda each: each.started)
-    runs = {(each.notebook, each.cell): each.run for each in in_order}
-    return {each.id for each in in_order if each.cell is None or each.run == runs[each.notebook, each.cell]}
+    # An experiment's runs are named after the run of the cell that started it, and are part of that one.
+    runs = [(each, each.run.partition("/")[0]) for each in sorted(contexts, key=lambda each: each.started)]
+    last = {(each.notebook, each.cell): run for each, run in runs}
+    return {each.id for each, run in runs if each.cell is None or run == last[each.notebook, each.cell]}
 
 
 class Total(Struct):

@@ -1,6 +1,8 @@
 """The picker, worked with a mouse and a keyboard."""
 
+import asyncio
 import json
+import threading
 import time
 
 import trustme
@@ -84,10 +86,21 @@ def test_a_newcomer_connects_a_provider_and_no_key_is_ever_saved(open_notebook, 
     assert KEY not in (notebook.folder / "llm_magic.toml").read_text()
 
 
-def test_a_picker_reopened_without_its_kernel_shows_its_lines(open_notebook, setup):
+def test_a_slow_list_keeps_what_is_typed_and_a_reopened_picker_shows_its_lines(open_notebook, server, setup):
+    typed = threading.Event()
+    server.routes["/v1/models"] = lambda _: asyncio.to_thread(
+        lambda: typed.wait(60) and {"data": [{"id": "big"}]}
+    )
     notebook = open_notebook(setup, "%llm picker")
     notebook.run(0, 1)
-    expect(notebook.page.locator(".llm-magic-picker")).to_be_visible()
+    picker = notebook.page.locator(".llm-magic-picker")
+    control(picker, "Model").clear()
+    control(picker, "Model").press_sequentially("bi")
+    typed.set()
+    expect(picker.locator("datalist option")).to_have_count(1)
+    notebook.page.keyboard.type("g\t")
+    expect(picker.locator(".llm-picker-lines")).to_contain_text("%llm layer default mock/big")
+
     saved = json.loads(notebook.save())
     del saved["metadata"]["widgets"]
     copy = notebook.folder / "copy.ipynb"
@@ -130,7 +143,7 @@ def test_17_layers_and_2000_models(open_notebook, server, setup):
     )
     timed("open a group", lambda: press(picker, "stage1"), f"{count('datalist option')} == 4000")
     choice = editor.locator("datalist option").nth(1999).get_attribute("value")
-    assert choice == "maker/model-1999\u2003$1.00 in, $4.00 out · 128,000 tokens"
+    assert choice == "maker/model-1999\u2003$1.00 in, $4.00 out per million · 128,000 tokens"
     timed(
         "set it", lambda: enter(control(editor, "Model"), choice), f"{mentions('mock/maker/model-1999')} == 4"
     )

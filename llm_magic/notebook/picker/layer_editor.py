@@ -35,7 +35,10 @@ class LayerEditor:
         self.layers: list[str] = []
         # Chosen in the list, but not saved until it has a model too.
         self._chosen_provider: str | None = None
+        # What the look-ups were last started for, and what they found.
+        self._source: object = None
         self._looked_up: object = None
+        self._is_listing, self._problem = False, ""
         self._detected = Facts(None, None, None)
 
         self._provider = widgets.Dropdown(description="Provider")
@@ -58,7 +61,7 @@ class LayerEditor:
 
     def reset(self) -> None:
         """Drop what was half entered, before it is shown for other layers."""
-        self._chosen_provider = self._looked_up = None
+        self._chosen_provider = self._source = None
         self._note.say("")
 
     def draw(self) -> None:
@@ -83,6 +86,7 @@ class LayerEditor:
     def _draw_model(self, model: str | None, *, is_own: bool) -> None:
         settings = self._settings
         provider, _, model_id = (model or self._chosen_provider or "").partition("/")
+        self._look_up(provider, model)
         inherited = "automatic" if self.layers == ["default"] else "as default"
         names = [(name, name) for name in settings.provider_names()]
         mixed = [] if provider else [("mixed", "/")]
@@ -93,10 +97,11 @@ class LayerEditor:
             value=model_id if is_own else "",
             placeholder=model if model and not is_own else "Search, or type any id",
             options=self._models.suggestions(provider) or (),
+            # The list's arrival wipes text that the box has not sent, so until then it sends each key.
+            continuous_update=self._is_listing,
         )
         # An endpoint serves the one model that is deployed on it.
         set_visible(self._model, not (provider and settings.provider(provider).config.endpoint_id))
-        self._look_up(provider, model)
 
     def _in_place_of(self, name: str, held: list[Any], is_set: bool) -> str:
         """What an empty control stands for."""
@@ -115,35 +120,41 @@ class LayerEditor:
         return "not set (on)" if name in _ON_UNLESS_SET and not is_set else "not set"
 
     def _look_up(self, provider: str, model: str | None) -> None:
-        settings = self._settings
-        subject = (
-            provider,
-            model,
-            settings.providers.get(provider),
-            dict(settings.model_facts.get(model or "", {})),
-        )
-        if subject == self._looked_up:
-            return None
-        self._looked_up, self._detected = subject, Facts(None, None, None)
-        if not provider:
-            return self._facts.say("")
+        """First the provider's list, then the model's limits. Each ends in a redraw, which comes back here."""
+        source = (provider, self._settings.providers.get(provider))
+        if source != self._source:
+            self._source, self._looked_up, self._problem = source, None, ""
+            self._detected = Facts(None, None, None)
+            self._is_listing = bool(provider) and self._models.suggestions(provider) is None
+            if self._is_listing:
+                self._facts.later("Looking up models…", partial(self._list, provider, source), "quiet")
+        subject = (model, dict(self._settings.model_facts.get(model or "", {})))
+        if not self._is_listing and subject != self._looked_up:
+            self._looked_up, self._detected = subject, Facts(None, None, None)
+            if model:
+                self._facts.later("", partial(self._detect, model, subject), "quiet")
+            else:
+                self._facts.say(self._problem)
 
-        def work() -> str:
-            problem = ""
-            try:
-                if self._models.suggestions(provider) is None:
-                    self._models.load(provider)
-            except ModelNotFound:
-                pass  # many a server has no list
-            except LLMError as error:
-                problem = str(error)
-            facts = self._models.detect(model) if model else None
-            if subject is self._looked_up:
-                self._detected = facts or self._detected
-                self._redraw()
-            return " · ".join(str(part) for part in (facts, problem) if part)
+    def _list(self, provider: str, source: object) -> str:
+        problem = ""
+        try:
+            self._models.load(provider)
+        except ModelNotFound:
+            pass  # many a server has no list
+        except LLMError as error:
+            problem = str(error)
+        if source is self._source:
+            self._is_listing, self._problem = False, problem
+            self._redraw()
+        return problem
 
-        return self._facts.later("Looking up models…", work, "quiet")
+    def _detect(self, model: str, subject: object) -> str:
+        facts = self._models.detect(model)
+        if subject is self._looked_up:
+            self._detected = facts
+            self._redraw()
+        return " · ".join(filter(None, (str(facts), self._problem)))
 
     def _edit(self, change: Callable[[], None]) -> None:
         with self._note.errors():
@@ -169,7 +180,10 @@ class LayerEditor:
         if provider == "/":
             raise ConfigError("Choose the group's provider first.")
         provider = provider or str(self._settings.resolve(self.layers[0])[1].model).partition("/")[0]
-        self._save("model", f"{provider}/{model_id}" if model_id else None)
+        if self._is_listing and not model_id:
+            self._chosen_provider = provider  # emptied in order to type
+        else:
+            self._save("model", f"{provider}/{model_id}" if model_id else None)
 
     def _choose_option(self, name: str) -> None:
         self._save(name, self._options[name].value)

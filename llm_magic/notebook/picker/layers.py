@@ -76,10 +76,8 @@ class LayersTab:
     def _facts(self, about: str, layers: list[str]) -> str:
         spent, repriced = self._spending.of(layers)
         which = "this model" if len(layers) == 1 else "these models"
-        spend = span(spent and f"cost {spent}", "amount") + (
-            span(f"· would be {repriced} on {which}") if repriced else ""
-        )
-        return columns(about, spend)
+        would_be = span(f"would be {repriced} on {which}") if repriced else ""
+        return columns(about, would_be + span(spent and f"cost {spent}", "amount"))
 
     def _summary(self, layer: str) -> str:
         own, in_force = self._settings.own_values(layer), self._settings.resolve(layer)[1]

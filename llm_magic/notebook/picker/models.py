@@ -24,7 +24,9 @@ class Facts(Struct, frozen=True):
         price = "price unknown"
         if self.price:
             price = (
-                f"{dollars(self.price[0])} in, {dollars(self.price[1])} out" if any(self.price) else "free"
+                f"{dollars(self.price[0])} in, {dollars(self.price[1])} out per million"
+                if any(self.price)
+                else "free"
             )
         return price + (f" · {self.window:,} tokens" if self.window else "")
 

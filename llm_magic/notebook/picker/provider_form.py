@@ -104,7 +104,9 @@ class ProviderForm:
             self._shown = config
         self._address = config.base_url
         values["base_url"] = config.base_url and public_address(config.base_url)
-        unset = {"base_url": kind.url or "https://…", "key_env": next(iter(kind.key_envs), "LLM_MAGIC_…")}
+        # A kind's usual variable serves only its usual address.
+        variable = kind.key_envs[0] if kind.key_envs and not config.base_url else "LLM_MAGIC_…"
+        unset = {"base_url": kind.url or "https://…", "key_env": variable}
         for name, control in self._options.items():
             default = as_text(getattr(ProviderConfig(kind=config.kind), name))
             control.show(

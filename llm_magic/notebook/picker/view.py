@@ -3,6 +3,7 @@
 import threading
 from html import escape
 from importlib.resources import files
+from typing import Any
 
 import ipywidgets as widgets
 
@@ -50,6 +51,10 @@ class Picker(widgets.Box):  # type: ignore[misc]
             "Run `%llm picker` in a live notebook to change these settings, as they were when it last ran:"
         )
         return "\n".join([heading, *(equivalent_lines(self._settings) or ["(none)"])])
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
+        # ipywidgets would cut the text short.
+        return {**super()._repr_mimebundle_(**options), "text/plain": repr(self)}
 
     def refresh(self) -> None:
         self._note.say("")
