@@ -74,10 +74,10 @@ class Ledger:
             guessed_output,
         )
         self._store.record(context, call)
-        if self._timer is None:
-            self._schedule(FLUSH_SECONDS)
-        elif now > self._flush_by:  # a busy loop is late with its timers
+        if now > self._flush_by:  # a busy loop is late with its timers
             self.flush()
+        if self._timer is None:  # also for this call's answer, which is kept next
+            self._schedule(FLUSH_SECONDS)
         if log.isEnabledFor(logging.INFO):
             _log(context, call)
 
@@ -91,7 +91,7 @@ class Ledger:
         self._timer.cancel()
         self._timer = None
         if not self._store.database.flush():
-            self._schedule(FLUSH_SECONDS if self._store.database.locked else 1.0)
+            self._schedule(FLUSH_SECONDS / 5 if self._store.database.locked else 1.0)
         self._changed()
 
     async def commit(self) -> str | None:

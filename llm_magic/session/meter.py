@@ -17,6 +17,8 @@ USES_OF_A_TOOL = 10
 TOKENS_A_USE = 10_000
 # How fast a model is taken to have written, where a call was cut off and nothing else is known.
 TOKENS_A_SECOND = 50
+# Fields that ask for one web search without naming a tool, at OpenAI and at OpenRouter.
+_SEARCH_FIELDS = ("web_search_options", "plugins")
 _STANDARD_TIERS = (None, "auto", "default", "standard", "on_demand")
 
 Guess = tuple[int, int] | None
@@ -33,9 +35,9 @@ class Meter:
         self._long_cache = "'1h'" in str(extra) or "'12h'" in str(extra)
         hosted = [*plan.toolbox.provider_tools]
         hosted += [t for t in extra.get("tools") or () if isinstance(t, dict) and not is_function_dict(t)]
-        self._uses = sum(
-            int(t.get("max_uses") or extra.get("max_tool_calls") or USES_OF_A_TOOL) for t in hosted
-        )
+        limits = [tool.get("max_uses") or extra.get("max_tool_calls") for tool in hosted]
+        self._uses = sum(n if isinstance(n, int) and n > 0 else USES_OF_A_TOOL for n in limits)
+        self._uses += sum(extra.get(field) is not None for field in _SEARCH_FIELDS)
         # A gateway may add a prompt of its own. What it has added so far is reserved from then on.
         self._unseen_input = 0
         # Over the answers so far: their output, and their input beyond what their size suggested.
@@ -103,6 +105,8 @@ def may_be_billed(draft: Draft, error: BaseException) -> bool:
     if any(draft.text) or any(draft.reasoning) or draft.usage.input_tokens is not None:
         return True
     if not draft.sent or (draft.status or 200) >= 300:
+        return False
+    if "html" in (draft.headers or {}).get("content-type", ""):  # a proxy's page
         return False
     # Inside a 200, an error in place of the answer is a rejection too.
     is_stated = isinstance(error, ProviderError) and not isinstance(error, BrokenResponse | Timeout)

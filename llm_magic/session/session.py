@@ -137,18 +137,37 @@ def reset() -> None:
         _current.pop().close()
 
 
+def _before_fork() -> None:
+    _starting.acquire()
+    if _current:
+        _current[0].store.database.suspend()
+
+
+def _resume_in_parent() -> None:
+    _starting.release()
+    if _current:
+        _current[0].store.database.resume()
+
+
 def _restart_in_child() -> None:
-    """A forked child keeps the settings, but may use neither its parent's sockets nor its database handle."""
-    if _current and "settings" in vars(_current[0]):
-        parent = _current[0]
+    """A forked child keeps the settings and what is left of the budget, but not its parent's sockets."""
+    _starting.release()
+    if not _current:
+        return
+    parent = _current[0]
+    child = _current[0] = Session()
+    child.budget.cap = None if parent.budget.cap is None else max(parent.budget.free, 0.0)
+    child.budget.set_by_user = parent.budget.set_by_user
+    if "settings" in vars(parent):
         _inherited.append((parent, dict(parent.settings.connections), list(parent.settings.retired)))
         parent.settings.connections.clear()
         parent.settings.retired.clear()
-        _current[0] = Session()
-        _current[0].settings = parent.settings
+        child.settings = parent.settings
 
 
 # Kept alive, since finalisers would close what the parent still uses.
 _inherited: list[object] = []
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_restart_in_child)
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_resume_in_parent, after_in_child=_restart_in_child
+    )

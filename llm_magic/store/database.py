@@ -4,7 +4,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ Row = tuple[Any, ...]
 
 # How long opening, reading and erasing wait for another process. A flush never waits.
 PATIENCE = 5.0
+_RETRY_SECONDS = 1.0
 
 
 class Database:
@@ -36,32 +37,51 @@ class Database:
         self._finder: sqlite3.Connection | None = None
         self._uri = ""
         self._next_try = 0.0
-        self._open()
+        self._open(PATIENCE)
 
-    def _open(self) -> None:
+    def _open(self, patience: float) -> None:
+        self._disconnect()
         uri = self.path.absolute().as_uri()
         try:
             self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             if not self.path.exists():
                 self.path.touch(mode=0o600)
-            self._writer = _prepared(_connect(uri))
+            self._writer = _connect(uri, patience)
+            _prepare(self._writer)
         except (OSError, sqlite3.Error) as error:
+            self._disconnect()
             self._fail(error)
             # A store that cannot be written can still be replayed from.
             uri += "?mode=ro" if Path(f"{self.path}-shm").exists() else "?mode=ro&immutable=1"
+        self._uri = ""
+        with suppress(sqlite3.Error):  # the writer has said what is wrong
+            self._finder = _connect(uri, 0 if self.locked else patience)
+            if self._finder.execute("PRAGMA user_version").fetchone()[0] == FORMAT_VERSION:
+                self._finder.execute(f"PRAGMA busy_timeout = {PATIENCE * 1000:.0f}")
+                self._uri = uri
+
+    def _disconnect(self) -> None:
+        for connection in (self._finder, self._writer):
+            if connection:
+                connection.close()
+        self._finder = self._writer = None
+
+    def suspend(self) -> None:
+        """Before a fork. A child that inherits a connection takes its parent's locks for its own."""
+        self._lock.acquire()
+        self._disconnect()
+
+    def resume(self) -> None:
         try:
-            finder = _connect(uri)
-            if finder.execute("PRAGMA user_version").fetchone()[0] == FORMAT_VERSION:
-                self._finder, self._uri = finder, uri
-        except sqlite3.Error as error:
-            if self._writer:
-                self._fail(error)
+            self._open(PATIENCE)
+        finally:
+            self._lock.release()
 
     def _fail(self, error: Exception) -> None:
         self.locked = _is_locked(error)
         self.problem = f"{self.path}: {getattr(error, 'strerror', None) or error}"
         # Only a lock clears within moments, and only a lock is cheap to run into.
-        self._next_try = 0.0 if self.locked and self._writer else time.monotonic() + PATIENCE
+        self._next_try = 0.0 if self.locked else time.monotonic() + _RETRY_SECONDS
 
     def add(self, table: str, key: Any, row: Row) -> None:
         with self._lock:
@@ -72,11 +92,9 @@ class Database:
 
     def find(self, sql: str, *parameters: Any) -> list[Row]:
         """A quick look-up among the written rows."""
-        if self._finder is None:
-            return []
         try:
             with self._lock:
-                return self._finder.execute(sql, parameters).fetchall()
+                return self._finder.execute(sql, parameters).fetchall() if self._finder and self._uri else []
         except sqlite3.Error as error:
             self._fail(error)
             return []
@@ -88,8 +106,8 @@ class Database:
                 return True
             if time.monotonic() < self._next_try:
                 return False
-            if self._writer is None:
-                self._open()
+            if self._writer is None or (self.problem and not self.locked):
+                self._open(0)  # the file may have been mended or replaced since
             if self._writer is None:
                 return False
             try:
@@ -111,7 +129,8 @@ class Database:
         """
         with self._lock:
             if not self.flush():
-                with closing(_prepared(_connect(":memory:"))) as memory:
+                with closing(_connect(":memory:")) as memory:
+                    _prepare(memory)
                     _insert(memory, {t: self._waiting[t] for t in ("contexts", "calls", "versions")})
                     # Under the lock, or a flush in between would have them counted twice.
                     return self._read(sql, parameters) + memory.execute(sql, parameters).fetchall()
@@ -137,7 +156,8 @@ class Database:
             with closing(_connect(self.path.absolute().as_uri())) as connection:
                 deleted = [connection.execute(f"DELETE FROM {table}").rowcount for table in CONTENT_TABLES]
                 connection.execute("VACUUM")
-                connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+                if connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                    raise sqlite3.OperationalError("another process is still reading it")
             return count + deleted[0]
 
     def close(self) -> None:
@@ -146,21 +166,18 @@ class Database:
         while not self.flush() and self.locked and time.monotonic() < deadline:
             time.sleep(0.02)
         with self._lock:
-            for connection in (self._finder, self._writer):
-                if connection:
-                    connection.close()
-            self._finder = self._writer = None
+            self._disconnect()
 
 
-def _connect(uri: str) -> sqlite3.Connection:
-    return sqlite3.connect(uri, uri=True, timeout=PATIENCE, isolation_level=None, check_same_thread=False)
+def _connect(uri: str, patience: float = PATIENCE) -> sqlite3.Connection:
+    return sqlite3.connect(uri, uri=True, timeout=patience, isolation_level=None, check_same_thread=False)
 
 
 def _is_locked(error: Exception) -> bool:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
 
 
-def _prepared(connection: sqlite3.Connection) -> sqlite3.Connection:
+def _prepare(connection: sqlite3.Connection) -> None:
     version = connection.execute("PRAGMA user_version").fetchone()[0]
     if version > FORMAT_VERSION:
         raise sqlite3.DatabaseError(f"it has format {version}, from a newer release. Upgrade llm-magic")
@@ -182,7 +199,6 @@ def _prepared(connection: sqlite3.Connection) -> sqlite3.Connection:
         "PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 8000; PRAGMA busy_timeout = 0;"
         "PRAGMA journal_size_limit = 67108864"
     )
-    return connection
 
 
 def _insert(connection: sqlite3.Connection, tables: dict[str, dict[Any, Row]]) -> None:
