@@ -10,6 +10,7 @@ from tests.standin import StandIn
 # Nothing may look for a metadata service or call home.
 os.environ |= {
     "AWS_EC2_METADATA_DISABLED": "true",
+    "AZURE_TOKEN_CREDENTIALS": "EnvironmentCredential",
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
     "NO_GCE_CHECK": "true",
     "OLLAMA_NO_CLOUD": "1",

@@ -15,6 +15,10 @@ class Profile(Struct, frozen=True, kw_only=True):
     window: int | None = None  # input plus output
     max_input: int | None = None  # only where the input has a lower limit of its own
     max_output: int | None = None
+    # Lower than ours, for a call that sets no limit.
+    default_output: int | None = None
+    # Where the host works on only so many calls at once.
+    max_calls: int | None = None
     # "default": thinks unless told not to. None: an uncatalogued model, which gets what the user sets.
     thinks: Literal["never", "on_request", "default", "always"] | None = None
     # Its signed thinking is valid only after the very same system prompt, tools and earlier turns.

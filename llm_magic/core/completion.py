@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from llm_magic.core.messages import ToolCall
 
@@ -21,6 +21,10 @@ class Usage(Struct, frozen=True, gc=False, omit_defaults=True):
     reasoning_tokens: int | None = None
     cache_write_1h_tokens: int | None = None  # the part of the writes that is kept for an hour or more
     web_searches: int | None = None
+
+    def __add__(self, other: "Usage") -> "Usage":
+        pairs = zip(structs.astuple(self), structs.astuple(other), strict=True)
+        return Usage(*(b if a is None else a + (b or 0) for a, b in pairs))
 
 
 NO_USAGE = Usage()
@@ -55,6 +59,8 @@ class Draft(Struct):
     usage: Usage = NO_USAGE
     # The request may have reached the provider, so it may be billed.
     sent: bool = False
+    # By `time.perf_counter`. A host that first queues the call, or loads its model, moves it on.
+    started: float = 0.0
     status: int | None = None
     # Response headers. Look them up by their lower-case names.
     headers: Mapping[str, str] | None = None

@@ -76,6 +76,7 @@ class Lane:
     async def run(self, job: Job[Any], concurrency: int, stop: Callable[[LLMError], None]) -> float:
         """Returns the seconds that replaying has saved."""
         started = time.perf_counter()
+        concurrency = min(concurrency, self.plan.profile.max_calls or concurrency)
         self._places = asyncio.Semaphore(concurrency)
         async with asyncio.TaskGroup() as group:
             if self._warms_cache:

@@ -61,7 +61,7 @@ class Reply(HasText):
         self.text = self.text + completion.text if paused else completion.text
         if completion.reasoning:
             self.reasoning = f"{self.reasoning}\n\n{completion.reasoning}".lstrip("\n")
-        self.usage = completion.usage if self.usage is NO_USAGE else _sum(self.usage, completion.usage)
+        self.usage = completion.usage if self.usage is NO_USAGE else self.usage + completion.usage
         self.cost += outcome.cost
         if replayed:
             self.replayed_seconds += outcome.latency
@@ -77,7 +77,7 @@ class Reply(HasText):
             self.note(note)
 
     def add_unfinished(self, usage: Usage, cost: float, latency: float) -> None:
-        self.usage = _sum(self.usage, usage)
+        self.usage += usage
         self.cost += cost
         self.paid += cost
         self.latency += latency
@@ -172,8 +172,3 @@ class Reply(HasText):
 def written_request(request: Request, messages: list[Message]) -> Json:
     settings: Json = msgspec.to_builtins(structs.replace(request, messages=()))
     return settings | {"messages": write_messages(messages)}
-
-
-def _sum(first: Usage, second: Usage) -> Usage:
-    pairs = zip(structs.astuple(first), structs.astuple(second), strict=True)
-    return Usage(*(b if a is None else a + (b or 0) for a, b in pairs))

@@ -100,7 +100,7 @@ class Sender:
         try:
             tokens = meter.likely_tokens(size, output_limit)
             await self._gate.enter(tokens)
-            started = time.perf_counter()
+            draft.started = time.perf_counter()
             try:
                 if self.halted:
                     raise asyncio.CancelledError
@@ -108,13 +108,13 @@ class Sender:
                     prepared, draft, plan.settings.timeout or DEFAULT_TIMEOUT
                 )
             except BaseException as error:
-                latency = time.perf_counter() - started
+                latency = time.perf_counter() - draft.started
                 guess = meter.guess_unfinished(draft, error, size, output_limit, latency)
                 self._gate.leave(sum(guess or ()) - tokens, draft, error)
                 if guess:
                     cost = self._book_unfinished(error, guess, latency, reply)
                 raise
-            latency = time.perf_counter() - started
+            latency = time.perf_counter() - draft.started
             usage = draft.usage = completion.usage
             guess = meter.observe(usage, size, len(completion.text) + len(completion.reasoning))
             used = sum(guess) if guess else (usage.input_tokens or 0) + (usage.output_tokens or 0)

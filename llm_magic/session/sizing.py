@@ -57,7 +57,8 @@ class Window:
             self._set(learned[0], learned[1])
         self.output = settings.max_output_tokens or profile.max_output or FALLBACK_OUTPUT
         room = 0 if settings.max_tokens else _thinking_room(settings.reasoning, profile)
-        self.wanted = min(plan.max_tokens + room, self.output)
+        asked = plan.max_tokens if settings.max_tokens else profile.default_output or plan.max_tokens
+        self.wanted = min(asked + room, self.output)
 
     def _set(self, tokens: int, input_only: bool) -> None:
         self.input = tokens

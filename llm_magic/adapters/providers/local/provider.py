@@ -2,11 +2,11 @@
 
 import asyncio
 import os
+import time
 from importlib.util import find_spec
 from pathlib import Path
 
 import msgspec
-from msgspec import structs
 
 from llm_magic.adapters.config import ProviderConfig
 from llm_magic.adapters.profile import Profile
@@ -17,13 +17,13 @@ from llm_magic.adapters.providers.local.engine import Engine
 from llm_magic.adapters.providers.local.grammar import as_grammar, bounded
 from llm_magic.adapters.providers.local.job import Job
 from llm_magic.adapters.wires import Reader
-from llm_magic.core.completion import NO_USAGE, Completion, Draft, Usage
+from llm_magic.core.completion import NO_USAGE, Completion, Draft
 from llm_magic.core.errors import ConfigError, LLMError, ModelNotFound, ProviderError
 from llm_magic.core.messages import Json
 from llm_magic.core.request import WireName
 
 # A small model can repeat itself without end, at a few tokens a second.
-MAX_OUTPUT = 1024
+DEFAULT_OUTPUT = 1024
 # The share of memory that loaded models may fill before the longest unused one is dropped.
 _MEMORY_SHARE = 0.55
 _SHORTENED = (
@@ -93,7 +93,13 @@ class Local(Connection):
 
     def profile(self, model: str, wire: WireName | None) -> Profile:
         thinks = super().profile(model, wire).thinks
-        return Profile(wire="openai-chat", max_output=MAX_OUTPUT, thinks=thinks, developer_role=False)
+        return Profile(
+            wire="openai-chat",
+            default_output=DEFAULT_OUTPUT,
+            max_calls=1,
+            thinks=thinks,
+            developer_role=False,
+        )
 
     def price_source(self, model: str) -> PriceSource:
         return PriceSource(None, model, free=True)
@@ -104,14 +110,15 @@ class Local(Connection):
         try:
             async with self._turn:
                 engine = await self._engine(prepared.model, draft)
+                draft.started = time.perf_counter()
                 completion = await self._generate(engine, job, job.schema, draft, timeout)
                 if job.schema and completion.stop_reason == "length":
                     first = completion.usage
                     draft.text.clear()
                     draft.usage = NO_USAGE
-                    short = bounded(job.schema, prepared.output_limit or MAX_OUTPUT)
+                    short = bounded(job.schema, prepared.output_limit or DEFAULT_OUTPUT)
                     completion = await self._generate(engine, job, short, draft, timeout)
-                    completion.usage = draft.usage = _sum(first, completion.usage)
+                    completion.usage = draft.usage = first + completion.usage
                     completion.notes += (_SHORTENED,)
                 return completion
         except LLMError as error:
@@ -127,7 +134,7 @@ class Local(Connection):
 
         def describe() -> list[ModelInfo]:
             names = dict.fromkeys([self.default_model or "", *_on_disk()])
-            return [ModelInfo(name, _window(name), MAX_OUTPUT, (0.0, 0.0)) for name in names]
+            return [ModelInfo(name, _window(name), None, (0.0, 0.0)) for name in names]
 
         return await asyncio.to_thread(describe)
 
@@ -199,8 +206,3 @@ class Local(Connection):
         )
         draft.status = 200
         return reader.finish()
-
-
-def _sum(first: Usage, second: Usage) -> Usage:
-    pairs = zip(structs.astuple(first), structs.astuple(second), strict=True)
-    return Usage(*(b if a is None or b is None else a + b for a, b in pairs))
