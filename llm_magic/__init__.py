@@ -46,6 +46,7 @@ _EXPORTS = {
     "experiments.reprice": ["reprice"],
     "experiments.accuracy": ["summary"],
     "experiments.history": ["history"],
+    "notebook.experiments": ["compare", "optimize"],
     "notebook.each": ["aeach", "each"],
     "notebook.magics": ["load_ipython_extension"],
 }

@@ -27,9 +27,12 @@ def read_mix(written: Any, also_known: Collection[str] = ()) -> Mix:
     for layer in written:
         if layer not in also_known:
             current().settings.require_layer(str(layer))
-    mix = {layer: read_choice(layer, choice) for layer, choice in written.items()}
+    return with_default_model({layer: read_choice(layer, choice) for layer, choice in written.items()})
+
+
+def with_default_model(mix: Mix) -> Mix:
+    """A layer that is named only for its settings still takes its model from the mix."""
     if "default" in mix:
-        # A layer that is named only for its settings still takes its model from the mix.
         model = {name: getattr(mix["default"], name) for name in ("model", *MODEL_FACTS)}
         for layer, own in mix.items():
             if own.model is None:

@@ -1,0 +1,123 @@
+import pytest
+from pytest import approx
+
+import llm_magic as llm
+from tests.standin import Fault
+
+BOTH = ["lab/small", "lab/big"]
+CANDIDATES = {"triage": BOTH, "analysis": BOTH}
+RIGHT = {"triage": "lab/big", "analysis": "lab/small"}
+
+
+def test_it_recommends_the_cheapest_mix_as_good_as_the_best(two_steps, rows, right):
+    parts = []
+
+    def pipeline(data):
+        parts.append(set(data.index))
+        return two_steps(data)
+
+    found = llm.optimize(pipeline, CANDIDATES, data=rows, score=right, budget=5)
+    assert found.recommended == RIGHT
+    assert found.loc[1, ["score", "cost", "rows"]].tolist() == approx([1, 0.0088, 30])
+    assert found.held_out.loc[1, ["score", "rows"]].tolist() == [1, 10]
+    assert all(part == parts[-1] or not part & parts[-1] for part in parts)
+    assert found.frontier["cost"].tolist()[:2] == approx([0.0016, 0.0088])
+    assert found.lines() == "%llm layer triage lab/big\n%llm layer analysis lab/small"
+    assert llm.layers().loc["triage", "model"] == "lab/small"
+    found.apply()
+    assert llm.layers().loc["triage", "model"] == "lab/big"
+
+
+@pytest.mark.parametrize(
+    ("aim", "triage"),
+    [({"min_score": 0.2}, "lab/small"), ({"min_score": 0.9}, "lab/big"), ({"tolerance": 0.9}, "lab/small")],
+)
+def test_other_aims(two_steps, rows, right, aim, triage):
+    found = llm.optimize(two_steps, CANDIDATES, data=rows, score=right, budget=5, **aim)
+    assert found.recommended == {"triage": triage, "analysis": "lab/small"}
+
+
+def test_a_score_out_of_reach_is_said_to_be(two_steps, rows, right):
+    assert "No mix" in llm.optimize(two_steps, CANDIDATES, data=rows, score=right, budget=5, min_score=2).note
+
+
+@pytest.mark.parametrize("budget", [0.03, 5])
+def test_an_interrupted_search_resumes_and_a_finished_one_replays(lab, two_steps, right, budget):
+    data = [{"n": n} for n in range(400)]
+    for layer in CANDIDATES:
+        for model in BOTH:
+            llm.layer(layer, model, max_tokens=16)
+    scored = []
+
+    def score(out):
+        scored.append(out)
+        if len(scored) == 3:
+            raise KeyboardInterrupt
+        return right(out)
+
+    with pytest.raises(KeyboardInterrupt) as stop:
+        llm.optimize(two_steps, CANDIDATES, data=data, score=score, budget=budget)
+    assert len(stop.value.partial) == 2
+    found = llm.optimize(two_steps, CANDIDATES, data=data, score=score, budget=budget)
+    asked = [(seen.model, seen.prompt) for seen in lab.requests]
+    assert len(set(asked)) == len(asked) and llm.budget().spent <= budget
+    assert found.recommended == RIGHT and 1 in found.held_out.index
+    assert ("The budget ended" in found.note) == (budget < 1)
+    again = llm.optimize(two_steps, CANDIDATES, data=data, score=score, budget=budget)
+    assert len(lab.requests) == len(asked) and again.equals(found)
+
+
+def test_a_budget_too_small_for_a_first_look_is_not_passed(two_steps, rows, right):
+    with pytest.raises(llm.BudgetExceeded, match="higher `budget`"):
+        llm.optimize(two_steps, CANDIDATES, data=rows, score=right, budget=0.01)
+    assert llm.budget().spent <= 0.01 and llm.budget().cap == 10
+
+
+@pytest.mark.parametrize("count", [40, 4])
+def test_one_number_is_scored_on_batches_or_on_repeats(two_steps, rows, right, count):
+    found = llm.optimize(
+        two_steps, CANDIDATES, data=rows[:count], score=lambda out: right(out).mean(), budget=5
+    )
+    assert found.recommended == RIGHT and found.loc[1, "cost"] == approx(0.00022 * count)
+
+
+def test_a_candidate_that_fails_is_dropped_and_one_with_no_price_is_refused(lab, two_steps, rows, right):
+    candidates = {"triage": ["lab/gone", *BOTH], "analysis": BOTH}
+    with pytest.raises(llm.ConfigError, match="%llm price lab/gone"):
+        llm.optimize(two_steps, candidates, data=rows, score=right, budget=5)
+    assert not lab.requests
+    llm.price("lab/gone", (0, 0))
+    answer = lab.handler
+    lab.handler = lambda seen: Fault(404) if seen.model == "gone" else answer(seen)
+    found = llm.optimize(two_steps, candidates, data=rows, score=right, budget=5)
+    assert found.recommended == RIGHT and found["error"].str.startswith("ModelNotFound").any()
+    with pytest.raises(ZeroDivisionError):
+        llm.optimize(lambda data: 1 / 0, CANDIDATES, data=rows, score=right, budget=5)
+
+
+def test_free_models_and_settings_can_be_searched_and_a_default_covers_the_called_layers(
+    two_steps, rows, right
+):
+    free = [{"model": model, "price": (0, 0), "system": "Be brief."} for model in BOTH]
+    found = llm.optimize(two_steps, {"default": free}, data=rows, score=right, budget=0)
+    assert found.lines().startswith("llm.layer('triage', system='Be brief.'")
+    found.apply()
+    assert llm.layers()["model"].to_dict() == {
+        "default": "lab/small",
+        "triage": "lab/big",
+        "analysis": "lab/big",
+    }
+
+
+def test_more_mixes_than_can_be_listed_are_searched_near_the_leaders(lab):
+    llm.price("lab/big", (10, 20))
+    layers = [f"step{n}" for n in range(13)]
+    for layer in layers:
+        llm.layer(layer)
+
+    def pipeline(data):
+        models = [llm.ask(layer, model=layer).model for layer in layers]
+        return [models[3] == "big"] * len(data)
+
+    found = llm.optimize(pipeline, dict.fromkeys(layers, BOTH), data=list(range(200)), score=list, budget=9)
+    assert [layer for layer, model in found.recommended.items() if model == "lab/big"] == ["step3"]
