@@ -48,7 +48,11 @@ class Dialogue:
 
     def stored(self, key: bytes) -> Outcome | None:
         plan = self.plan
-        return self._store.replay(key, plan.max_tokens) if plan.replay and not plan.fresh else None
+        # An experiment that is run fresh asks each request anew once, and its mixes still share it.
+        fresh = plan.fresh and (
+            plan.options.fresh or (key, plan.max_tokens) not in (plan.scope.purchases or ())
+        )
+        return self._store.replay(key, plan.max_tokens) if plan.replay and not fresh else None
 
     async def run(self, reply: Reply, sample: int, job: Job[Any]) -> None:
         """Take turns until `reply` holds the answer."""
@@ -59,6 +63,8 @@ class Dialogue:
             key = self.key(form, messages_json, sample)
             if outcome := self.stored(key):
                 self._replay(outcome, reply)
+                if plan.scope.purchases is not None:
+                    plan.scope.purchases.setdefault((key, plan.max_tokens), outcome.cost)
             else:
                 outcome = await self._send(key, form, messages, len(messages_json), reply)
             completion = outcome.completion
@@ -122,6 +128,8 @@ class Dialogue:
             )
             if plan.replay:
                 self._store.keep(key, plan.max_tokens, outcome)
+            if (purchases := plan.scope.purchases) is not None:
+                purchases[flight] = purchases.get(flight, 0.0) + outcome.cost
         finally:
             for landed in in_flight.pop(flight):
                 if not landed.done():

@@ -59,7 +59,7 @@ class Job(Generic[T]):
         mailbox: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         try:
             if async_tools:
-                return _complete(self.wait_async(tick))
+                return complete(self.wait_async(tick))
             self._start(mailbox.put, lambda: mailbox.put(None), concurrent=False)
             while True:
                 try:
@@ -141,7 +141,7 @@ class Job(Generic[T]):
             if not inspect.isawaitable(value):
                 return report(value, None)
             if not self._concurrent:
-                return _complete(finish(value))
+                return complete(finish(value))
             tool = asyncio.ensure_future(finish(value))
             self._tools.add(tool)
             return tool.add_done_callback(self._tools.discard)
@@ -159,7 +159,7 @@ def _resolve(future: asyncio.Future[Any], value: Any, error: BaseException | Non
         future.set_exception(error)
 
 
-def _complete(coroutine: Coroutine[Any, Any, T]) -> T:
+def complete(coroutine: Coroutine[Any, Any, T]) -> T:
     """Run a coroutine on the caller's own loop, which an async tool's connections may be bound to."""
     loop = asyncio._get_running_loop()
     if loop is None:
