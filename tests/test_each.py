@@ -153,3 +153,9 @@ def test_a_dry_run_counts_stored_rows_and_brackets_the_cost(lab):
     estimate = llm.each(["a", "b", "c", None], "Classify this review: {item}", dry_run=True)
     assert (estimate.calls, estimate.stored, estimate.failing, len(lab.requests)) == (3, 1, 1, 1)
     assert estimate.cost[0] < 4e-5 < estimate.cost[1]
+
+
+def test_only_our_own_cost_is_shown_as_dollars(lab):
+    lab.queue('{"price": 0.12345}')
+    shown = repr(llm.each(["a"], "{item}", schema="price: float")[["price", "llm_cost"]])
+    assert " 0.12345" in shown and "$0.00002" in shown

@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from llm_magic.core.errors import InputError, LLMError
 from llm_magic.experiments.accuracy import correct, expectations
-from llm_magic.experiments.frames import Frame
+from llm_magic.experiments.frames import Answers
 from llm_magic.experiments.lane import Lane
 from llm_magic.experiments.row_prompts import RowPrompts
 from llm_magic.session.ask import unpriced_note
@@ -182,7 +182,7 @@ class Each:
             columns["llm_sample"] = task % self._options.samples + 1
         if len(set(models)) < len(models):
             columns["llm_layer"] = np.array([each.plan.route.layer for each in self.lanes], object)[lane]
-        frame = Frame(columns, index=pd.RangeIndex(len(rows)))
+        frame = Answers(columns, index=pd.RangeIndex(len(rows)))
         if self.labels:
             labels = {field: self.prompts.columns[name].iloc[rows] for field, name in self.labels.items()}
             frame["llm_correct"] = correct(frame, labels)

@@ -11,18 +11,17 @@ from llm_magic.core.money import dollars
 _MONEY_WORDS = {"cost", "paid", "price"}
 
 
-def is_money(column: object) -> bool:
-    return isinstance(column, str) and not _MONEY_WORDS.isdisjoint(column.split("_"))
-
-
 class Frame(pd.DataFrame):
     """The values are plain numbers. `note` is shown under this table, and under none made from it."""
 
     note = ""
 
     @property
-    def _constructor(self) -> type["Frame"]:
-        return Frame
+    def _constructor(self) -> type[Self]:
+        return type(self)
+
+    def _is_money(self, column: object) -> bool:
+        return isinstance(column, str) and not _MONEY_WORDS.isdisjoint(column.split("_"))
 
     def noted(self, *sentences: str) -> Self:
         self.note = " ".join(filter(None, sentences))
@@ -33,7 +32,7 @@ class Frame(pd.DataFrame):
         shown = pd.DataFrame(self, copy=False).copy(deep=False)
         reach = pd.get_option("display.max_rows") or len(self)
         for position, (name, dtype) in enumerate(zip(self.columns, self.dtypes, strict=True)):
-            if is_money(name) and dtype == "float64":
+            if self._is_money(name) and dtype == "float64":
                 values = self.iloc[:, position].to_numpy()
                 texts = values.astype(object)
                 for ends in (slice(None, reach), slice(-reach, None)):
@@ -59,6 +58,9 @@ class Result(Frame):
     _details: Any = None
     _metadata = ["_details"]  # noqa: RUF012
 
-    @property
-    def _constructor(self) -> type[Self]:
-        return type(self)
+
+class Answers(Frame):
+    """Its columns are named by the user, whose `price` need not be in dollars."""
+
+    def _is_money(self, column: object) -> bool:
+        return column == "llm_cost"

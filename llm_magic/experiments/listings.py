@@ -62,10 +62,12 @@ def layers() -> pd.DataFrame:
     frame = pd.DataFrame.from_dict(rows, orient="index").rename_axis("layer")
     unset = [name for name in frame.columns[4:] if frame[name].isna().all()]
     result = Frame(frame.drop(columns=unset))
-    unchecked = {p for p, provider in settings.providers.items() if not provider.config.verify}
-    notes = [f"Certificate checks are OFF for `{name}`." for name in sorted(unchecked)]
-    result.note = " ".join([settings.automatic_note("default") or "", *notes]).strip()
-    return result
+    return result.noted(settings.automatic_note("default") or "", *_unverified())
+
+
+def _unverified() -> list[str]:
+    providers = current().settings.providers.items()
+    return [f"Certificate checks are OFF for `{name}`." for name, each in providers if not each.config.verify]
 
 
 def _in_use() -> list[str]:
@@ -98,8 +100,7 @@ def models(provider: str | None = None) -> pd.DataFrame:
     frame = Frame(
         table.astype({"window": "Int64", "max_output": "Int64", "input_price": float, "output_price": float})
     )
-    frame.note = " ".join(["Prices are USD per million tokens.", *faults])
-    return frame
+    return frame.noted("Prices are USD per million tokens.", *faults, *_unverified())
 
 
 def _model_row(connection: Connection, model: ModelInfo) -> dict[str, Any]:

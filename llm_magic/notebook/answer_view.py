@@ -55,9 +55,9 @@ def _reasoning(text: str) -> str:
 def _data(data: Any) -> str:
     value = plain(data)
     if isinstance(value, list) and value and all(isinstance(item, dict) for item in value):
-        from llm_magic.experiments.frames import Frame
+        from llm_magic.experiments.frames import Answers
 
-        return table(Frame(value))
+        return table(Answers(value))
     return code_block(json.dumps(value, indent=2, ensure_ascii=False), "json")
 
 
@@ -65,10 +65,6 @@ def _finished(reply: Reply) -> str:
     calls = table(reply.tool_frame) if reply.tool_runs else ""
     answer = render(reply.text) if reply.data is None else _data(reply.data)
     return _reasoning(reply.reasoning) + calls + answer + notes(reply.notes) + small(reply.footer())
-
-
-def reply_html(reply: Reply) -> str:
-    return page(_finished(reply))
 
 
 def _arriving(question: Question) -> str:
@@ -145,11 +141,19 @@ def _typing(reply: Reply) -> Iterator[Tick]:
             type_on(repr(reply) + "\n")
 
 
+def _estimate(estimate: Estimate) -> Content:
+    request = json.dumps(_shortened(estimate.request), indent=2, ensure_ascii=False)
+    return notes([repr(estimate)]) + code_block(request, "json"), f"{estimate!r}\n{request}"
+
+
 def show_estimates(estimates: list[Estimate]) -> None:
-    requests = [json.dumps(_shortened(each.request), indent=2, ensure_ascii=False) for each in estimates]
-    pairs = list(zip(map(repr, estimates), requests, strict=True))
-    body = "".join(notes([summary]) + code_block(request, "json") for summary, request in pairs)
-    Output().show((body, "\n".join(line for pair in pairs for line in pair)))
+    bodies, texts = zip(*map(_estimate, estimates), strict=True)
+    Output().show(("".join(bodies), "\n".join(texts)))
+
+
+def as_html(value: Reply | Estimate) -> str:
+    """For one that a cell ends with."""
+    return page(_finished(value) if isinstance(value, Reply) else _estimate(value)[0])
 
 
 def _shortened(value: Any) -> Any:

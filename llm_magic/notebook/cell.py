@@ -40,7 +40,7 @@ class Cell:
         )
         self._names = names or ["default"]
         if len(set(names)) < len(names):
-            raise InputError("A layer or model is named twice. For several answers from one, use --samples.")
+            raise InputError("A layer or model is named twice. To sample one, loop over `llm.ask`.")
         if self._own.out is not None and (
             not self._own.out.isidentifier() or keyword.iskeyword(self._own.out)
         ):

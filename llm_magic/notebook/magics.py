@@ -34,17 +34,17 @@ def load_ipython_extension(shell: Any) -> None:
 
         return completions(shell, context)
 
-    def reply_html(reply: Any) -> str:
-        from llm_magic.notebook.answer_view import reply_html
+    def as_html(value: Any) -> str:
+        from llm_magic.notebook.answer_view import as_html
 
-        return reply_html(reply)
+        return as_html(value)
 
     shell.register_magic_function(llm, "line_cell", "llm")
     matchers = shell.Completer.custom_matchers
     matchers[:] = [*(m for m in matchers if getattr(m, "matcher_identifier", None) != _MATCHER), complete]
-    shell.display_formatter.formatters["text/html"].for_type_by_name(
-        "llm_magic.session.reply", "Reply", reply_html
-    )
+    html = shell.display_formatter.formatters["text/html"]
+    html.for_type_by_name("llm_magic.session.reply", "Reply", as_html)
+    html.for_type_by_name("llm_magic.session.estimate", "Estimate", as_html)
     serve(shell)
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 from llm_magic.core.money import dollars
 from llm_magic.experiments.accuracy import summary
 from llm_magic.experiments.each import ROWS_SHOWN, Each
-from llm_magic.experiments.frames import Frame
+from llm_magic.experiments.frames import Answers
 from llm_magic.notebook.output import Content, Output, div, fields_line, notes, small, table
 from llm_magic.session.loop import Tick
 
@@ -44,7 +44,7 @@ def _beside_their_columns(run: Each, frame: pd.DataFrame) -> pd.DataFrame:
     answers = answers.round({"llm_latency": 2})
     for position, (name, values) in enumerate(run.first_inputs().items()):
         answers.insert(position, name, np.fromiter(values, object), allow_duplicates=True)
-    return Frame(answers)
+    return Answers(answers)
 
 
 def _result(run: Each, *, with_rows: bool) -> Content:

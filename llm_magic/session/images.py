@@ -14,6 +14,7 @@ from llm_magic.session.options import MAX_IMAGE_BYTES, CallOptions
 from llm_magic.store.store import Store
 
 _FORMATS = ("PNG", "JPEG", "WEBP", "GIF")
+_MOST_DRAWINGS = 10
 _URI = re.compile(re.escape(ARTIFACT_PREFIX) + "([0-9a-f]{64})")
 
 
@@ -109,13 +110,25 @@ def _image_bytes(value: Any) -> bytes:
                 else upright.convert("RGB")
             ).save(buffer, "PNG")
     elif (figure := _figure(value)) is not None:
-        # With no version of matplotlib in it, a figure keeps its address, and so its stored answers.
-        figure.savefig(buffer, format="png", bbox_inches="tight", metadata={"Software": None})
+        return _drawn(figure)
     else:
         raise InputError(
             f"A {type(value).__name__} is not an image. Pass a figure, a PIL image, bytes or a `Path`."
         )
     return buffer.getvalue()
+
+
+def _drawn(figure: Any) -> bytes:
+    """The same figure must give the same bytes, or running its cell again would pay again."""
+    png = b""
+    for _ in range(_MOST_DRAWINGS):
+        buffer = io.BytesIO()
+        figure.savefig(buffer, format="png", bbox_inches="tight", metadata={"Software": None})
+        png, before = buffer.getvalue(), png
+        # A layout engine moves things a little with each drawing, until they settle.
+        if png == before or figure.get_layout_engine() is None:
+            break
+    return png
 
 
 def _identify(data: bytes, *declared: str | None) -> tuple[str, int, int]:

@@ -115,8 +115,8 @@ class Settings:
             provider = self.provider(name)
             if provider.standing == "untrusted":
                 raise ConfigError(
-                    f"Provider `{name}` comes from a llm_magic.toml that sets where requests go. "
-                    "Read the file, then run `%llm trust` (or `llm.trust()`) to use it."
+                    f"Provider `{name}` comes from a llm_magic.toml that sets where requests go "
+                    f"({self.described(name).display_address}). Read it, then run `%llm trust` to use it."
                 )
             steered = provider.standing != "own" and any(getattr(provider.config, f) for f in _OWN_ADDRESS)
             credentials = Credentials(provider.key, self._getenv, ambient=not steered)

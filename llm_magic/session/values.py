@@ -1,6 +1,8 @@
 """Writes a notebook value into a prompt so that it keeps its meaning, and is never shortened."""
 
 import dataclasses
+import inspect
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -11,6 +13,8 @@ from llm_magic.core.messages import Detail, Image, Part, Text
 from llm_magic.session.images import Images, is_a, is_image
 
 Piece = str | Image
+# How Python writes an object that says nothing of itself, such as a generator or a group-by.
+_ADDRESS = re.compile(r"\A<.* at 0x[0-9a-fA-F]+>\Z")
 
 
 class HasText:
@@ -69,7 +73,12 @@ def as_text(value: Any) -> str:
             return msgspec.json.format(msgspec.json.encode(plain(value)), indent=0).decode()
         except RecursionError:
             raise InputError("A value is nested too deeply to send, or contains itself.") from None
-    return str(value)
+    text = str(value)
+    if inspect.isroutine(value) or _ADDRESS.search(text):
+        raise InputError(
+            f"A {type(value).__name__} has no text to send. Call it, or make a list or a frame of it first."
+        )
+    return text
 
 
 def _has_plain_index(table: Any) -> bool:
@@ -120,7 +129,7 @@ def plain(value: Any) -> Any:
         return plain(value.to_dict()) if value.index.is_unique else as_text(value)
     if is_a(value, "numpy", "datetime64") or getattr(getattr(value, "dtype", None), "kind", "") in ("M", "m"):
         return value.astype(str).tolist()  # `tolist` alone gives nanoseconds
-    for method in ("tolist", "model_dump", "to_plotly_json", "to_numpy"):
+    for method in ("tolist", "model_dump", "to_plotly_json", "to_numpy", "toarray"):
         if hasattr(value, method) and not isinstance(value, type):
             return plain(getattr(value, method)())
     if dataclasses.is_dataclass(value) or isinstance(value, msgspec.Struct):

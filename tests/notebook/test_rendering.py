@@ -5,7 +5,7 @@ from html.parser import HTMLParser
 import pytest
 
 import llm_magic as llm
-from llm_magic.notebook.answer_view import reply_html
+from llm_magic.notebook.answer_view import as_html
 from tests.standin import Answer
 
 
@@ -27,7 +27,7 @@ class Page(HTMLParser):
 def shown(lab):
     def show(text, **answer):
         lab.queue(Answer(text, **answer))
-        return Page(reply_html(llm.ask("x")))
+        return Page(as_html(llm.ask("x")))
 
     return show
 

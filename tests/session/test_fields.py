@@ -101,3 +101,9 @@ def test_a_reply_goes_as_its_text(sent):
 def test_ask_fills_nothing(lab):
     llm.ask("{x} {{y}}", {"a": 1})
     assert lab.requests[0].prompt == '{x} {{y}}\n\n{"a": 1}'
+
+
+@pytest.mark.parametrize("field", ["{df.head}", "{df.groupby('a')}", "{iter(df)}"])
+def test_an_object_with_nothing_to_say_is_refused(sent, field):
+    with pytest.raises(llm.InputError, match="no text to send"):
+        sent(field, df=pd.DataFrame({"a": range(500)}))

@@ -115,3 +115,15 @@ def test_an_image_column_sends_each_rows_image(lab):
     )
     assert len({url for seen in lab.requests for url in images_sent(seen)}) == len(lab.requests) == 2
     assert out.llm_error.notna().tolist() == [False, False, False, True]
+
+
+@pytest.mark.parametrize("layout", [None, "tight", "constrained"])
+def test_a_figure_keeps_its_address_until_it_changes(layout):
+    figure = Figure(layout=layout)
+    left, right = figure.subplots(1, 2)
+    left.plot([1, 5, 2000])
+    figure.colorbar(right.imshow([[1, 2], [3, 4]]))
+    first = llm.artifact(figure)
+    assert llm.artifact(figure) == first
+    left.set_title("Changed")
+    assert llm.artifact(figure) != first
