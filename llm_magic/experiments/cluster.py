@@ -15,7 +15,7 @@ from msgspec import Struct, structs
 
 from llm_magic.core.errors import InputError, LLMError
 from llm_magic.experiments.each import ROWS_SHOWN, Each, Progress
-from llm_magic.experiments.frames import Frame
+from llm_magic.experiments.frames import Answers
 from llm_magic.experiments.partition import (
     POLL_SECONDS,
     Grant,
@@ -282,7 +282,7 @@ class ClusterEach(Each):
     def _gathered(self) -> pd.DataFrame:
         frames = [result.frame for result in self._in_order() if result.frame is not None]
         frames = [frame for frame in frames if len(frame)]
-        return Frame(pd.concat(frames)) if frames else super()._gathered()
+        return Answers(pd.concat(frames)) if frames else super()._gathered()
 
 
 def _names(field: Field) -> list[str]:

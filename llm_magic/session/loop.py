@@ -30,6 +30,10 @@ def _started() -> asyncio.AbstractEventLoop:
     return loop
 
 
+def has_started() -> bool:
+    return _started.cache_info().currsize > 0
+
+
 def private_loop() -> asyncio.AbstractEventLoop:
     with _starting:
         return _started()

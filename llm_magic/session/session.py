@@ -16,7 +16,7 @@ from llm_magic.session.budget import Budget
 from llm_magic.session.chats import Chat
 from llm_magic.session.gate import Gate
 from llm_magic.session.ledger import Ledger
-from llm_magic.session.loop import block_on
+from llm_magic.session.loop import block_on, has_started
 from llm_magic.session.prices import PriceList
 from llm_magic.session.scope import Cells, Scope
 from llm_magic.session.settings import Settings
@@ -113,7 +113,8 @@ class Session:
             for connection in (*self.settings.connections.values(), *self.settings.retired):
                 await connection.close()
 
-        if "settings" in vars(self) and (self.settings.connections or self.settings.retired):
+        # With no loop nothing was opened, and at exit it is too late to start one.
+        if has_started() and "settings" in vars(self):
             block_on(disconnect)
         self.store.database.close()
 

@@ -73,6 +73,10 @@ def as_text(value: Any) -> str:
             return msgspec.json.format(msgspec.json.encode(plain(value)), indent=0).decode()
         except RecursionError:
             raise InputError("A value is nested too deeply to send, or contains itself.") from None
+    return _own_text(value)
+
+
+def _own_text(value: Any) -> str:
     text = str(value)
     if inspect.isroutine(value) or _ADDRESS.search(text):
         raise InputError(
@@ -136,7 +140,7 @@ def plain(value: Any) -> Any:
         return msgspec.to_builtins(value, enc_hook=plain, str_keys=True)
     if is_a(value, "PIL.Image", "Image") or is_a(value, "matplotlib.artist", "Artist"):
         raise InputError("An image cannot go inside JSON. Give it a field of its own, or attach it.")
-    return None if is_a(value, "pandas.api.typing", "NAType") else str(value)
+    return None if is_a(value, "pandas.api.typing", "NAType") else _own_text(value)
 
 
 def summary(value: Any) -> str:

@@ -35,6 +35,10 @@ assert before == (asyncio.run, asyncio.Task, asyncio.current_task, type(asyncio.
     )
 
 
+def test_a_script_that_sends_nothing_exits_quietly():
+    assert python("-c", "import llm_magic as llm; llm.ask('x', model='openai/m', dry_run=True)").stderr == ""
+
+
 def test_a_script_needs_neither_ipython_nor_pandas_and_exits_quietly(server):
     script = f"""
 import sys, llm_magic as llm
