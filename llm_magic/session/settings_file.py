@@ -185,7 +185,7 @@ def _parse(path: Path) -> dict[str, dict[str, Json]]:
         raise ConfigError(f"{path} is not valid TOML: {error}.") from None
     with _at(path, ""):
         _refuse_unknown(document, ("version", *_TABLES))
-        if document.get("version", FORMAT_VERSION) != FORMAT_VERSION:
+        if str(document.get("version", FORMAT_VERSION)) != str(FORMAT_VERSION):
             raise ConfigError(f"This release reads `version = {FORMAT_VERSION}`. Upgrade llm-magic.")
     tables = {title: document.get(title, {}) for title in _TABLES}
     for title, entries in tables.items():
