@@ -23,7 +23,8 @@ class Listener(Kernel):
     def run(self, code, cell="a"):
         """Leaves the kernel's output unread, for `spend`."""
         self.send(code, cell)
-        assert self.client.get_shell_msg(timeout=60)["content"]["status"] == "ok"
+        reply = self.client.get_shell_msg(timeout=60)["content"]
+        assert reply["status"] == "ok", reply["evalue"]
 
     def spend(self, condition):
         """The next broadcast that meets the condition."""
@@ -84,7 +85,8 @@ def test_cost_counts_the_latest_run_and_paid_counts_every_charge(ready):
 
 def test_every_mix_of_an_experiment_counts_as_its_cells_one_run(ready):
     mixes = {"a": {"default": "lab/small"}, "b": {"default": "lab/big"}}
-    ready.run(f"llm.price('lab/big', (2000, 4000)); llm.compare(lambda: llm.ask('One').text, {mixes});", "b")
+    ready.run("llm.price('lab/big', (2000, 4000)); llm.budget(None);")
+    ready.run(f"llm.compare(llm.ask, {mixes}, 'One');", "b")
     spend = ready.spend(lambda spend: len(spend["recent"]) == 2)
     assert costs(spend["phases"]) == {"default": ("$0.06", "2 calls")}
     ready.run("assert llm.usage(by='phase')['cost'].round(9).to_dict() == {'default': 0.06}")

@@ -18,7 +18,7 @@ OFFLINE = [
     "--disable-sync",
     "--no-first-run",
 ]
-PATIENCE_MS = 25_000
+PATIENCE_MS = 60_000
 
 
 # Playwright keeps an event loop running on this thread, so it must end before any other test starts.

@@ -96,9 +96,11 @@ def test_a_slow_list_keeps_what_is_typed_and_a_reopened_picker_shows_its_lines(o
     picker = notebook.page.locator(".llm-magic-picker")
     control(picker, "Model").clear()
     control(picker, "Model").press_sequentially("bi")
+    expect(picker.locator(".llm-picker-lines")).to_contain_text("mock/bi")
     typed.set()
     expect(picker.locator("datalist option")).to_have_count(1)
-    notebook.page.keyboard.type("g\t")
+    notebook.page.keyboard.type("g")
+    notebook.page.keyboard.press("Tab")
     expect(picker.locator(".llm-picker-lines")).to_contain_text("%llm layer default mock/big")
 
     saved = json.loads(notebook.save())

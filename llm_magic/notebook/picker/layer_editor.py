@@ -38,7 +38,8 @@ class LayerEditor:
         # What the look-ups were last started for, and what they found.
         self._source: object = None
         self._looked_up: object = None
-        self._is_listing, self._problem = False, ""
+        self._is_listing = self._typed_while_listing = False
+        self._problem = ""
         self._detected = Facts(None, None, None)
 
         self._provider = widgets.Dropdown(description="Provider")
@@ -97,8 +98,8 @@ class LayerEditor:
             value=model_id if is_own else "",
             placeholder=model if model and not is_own else "Search, or type any id",
             options=self._models.suggestions(provider) or (),
-            # The list's arrival wipes text that the box has not sent, so until then it sends each key.
-            continuous_update=self._is_listing,
+            # Any update wipes text that the box has not sent, so while one is due it sends each key.
+            continuous_update=self._is_listing or self._typed_while_listing,
         )
         # An endpoint serves the one model that is deployed on it.
         set_visible(self._model, not (provider and settings.provider(provider).config.endpoint_id))
@@ -120,11 +121,12 @@ class LayerEditor:
         return "not set (on)" if name in _ON_UNLESS_SET and not is_set else "not set"
 
     def _look_up(self, provider: str, model: str | None) -> None:
-        """First the provider's list, then the model's limits. Each ends in a redraw, which comes back here."""
+        """The provider's list, then the model's limits. Each ends in a redraw, which comes back here."""
         source = (provider, self._settings.providers.get(provider))
         if source != self._source:
             self._source, self._looked_up, self._problem = source, None, ""
             self._detected = Facts(None, None, None)
+            self._typed_while_listing = False
             self._is_listing = bool(provider) and self._models.suggestions(provider) is None
             if self._is_listing:
                 self._facts.later("Looking up models…", partial(self._list, provider, source), "quiet")
@@ -180,7 +182,8 @@ class LayerEditor:
         if provider == "/":
             raise ConfigError("Choose the group's provider first.")
         provider = provider or str(self._settings.resolve(self.layers[0])[1].model).partition("/")[0]
-        if self._is_listing and not model_id:
+        self._typed_while_listing |= self._is_listing
+        if self._typed_while_listing and not model_id:
             self._chosen_provider = provider  # emptied in order to type
         else:
             self._save("model", f"{provider}/{model_id}" if model_id else None)
