@@ -1,6 +1,6 @@
 """How often `llm.optimize`'s search finds the right mix, on simulated pipelines whose truth is known.
 
-    python benchmarks/search_quality.py [--seeds 100] [--first-seed 1000] [--rows 1000] [--runs 20]
+    python benchmarks/search_quality.py [--seeds 50] [--first-seed 1000] [--rows 1000 5000] [--runs 20] [--local]
 
 A pipeline has 6 layers of 4 candidates. A hit is a mix whose true score is within 2 points of the best of
 all 4,096, and whose cost is within 10% of the cheapest such mix. The search's constants were chosen on
@@ -8,16 +8,19 @@ seeds below 1000.
 """
 
 import argparse
+import functools
 import itertools
 import os
 from concurrent.futures import ProcessPoolExecutor
 from statistics import NormalDist
+from typing import Literal
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import numpy as np
 import pandas as pd
 
+import llm_magic as llm
 from llm_magic.experiments.evidence import SMALLEST_BLOCK, Evidence, Measured
 from llm_magic.experiments.search import Aim, Search
 
@@ -125,7 +128,7 @@ def one_layer_at_a_time(pipeline, budget):
 METHODS = {"optimize": ours, "one layer at a time": one_layer_at_a_time, "random": random_search}
 
 
-def trial(kind, seed, rows, runs):
+def trial(kind, rows, runs, seed):
     results = []
     for name, method in METHODS.items():
         pipeline = Pipeline(seed, rows, kind)
@@ -137,7 +140,6 @@ def trial(kind, seed, rows, runs):
         hit = lost <= TOLERANCE and dearer <= 1.1
         results.append(
             {
-                "scores": kind,
                 "method": name,
                 "hits": hit,
                 "hits, layers interact": float(hit) if pipeline.pairs else np.nan,
@@ -150,18 +152,63 @@ def trial(kind, seed, rows, runs):
     return results
 
 
+def on_local_models():
+    """The whole of `llm.optimize`, on two real models with made-up prices in the ratio of their sizes."""
+    things = {"food": ["soup", "pizza", "cake"], "staff": ["waiter", "manager", "cashier"]}
+    words = {"positive": ["wonderful", "better than I hoped"], "negative": ["awful", "a real letdown"]}
+    reviews = pd.DataFrame(
+        {"text": f"The {thing} was {word}.", "topic": topic, "mood": mood}
+        for topic, mood in itertools.product(things, words)
+        for thing, word in itertools.product(things[topic], words[mood])
+    )
+    models = [f"local/HuggingFaceTB/SmolLM2-{size}M-Instruct" for size in (360, 135)]
+    for model, price in zip(models, (0.36, 0.135), strict=True):
+        llm.price(model, (price, price))
+    labels = {"topic": tuple(things), "mood": tuple(words)}
+    for layer in labels:
+        llm.layer(layer, temperature=0)
+
+    def pipeline(data):
+        return [
+            llm.each(
+                data,
+                f"Review: {{text}}\nIs the {layer} {' or '.join(own)}?",
+                model=layer,
+                schema=Literal[own],
+                expect=f"answer={layer}",
+                max_tokens=24,
+            )["llm_correct"]
+            for layer, own in labels.items()
+        ]
+
+    found = llm.optimize(
+        pipeline,
+        dict.fromkeys(labels, models),
+        reviews,
+        score=lambda right: sum(own.astype(float) for own in right) / 2,
+        budget=0.01,
+    )
+    print(found.to_string(), found.note, found.held_out.to_string(), found.lines(), sep="\n")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    for flag, default in {"--seeds": 100, "--first-seed": 1000, "--rows": 1000, "--runs": 20}.items():
+    for flag, default in {"--seeds": 50, "--first-seed": 1000, "--runs": 20}.items():
         parser.add_argument(flag, type=int, default=default)
+    parser.add_argument("--rows", type=int, nargs="+", default=[1000, 5000])
+    parser.add_argument("--local", action="store_true", help="run on the two SmolLM2 models instead")
     given = parser.parse_args()
+    if given.local:
+        on_local_models()
+        return
     seeds = range(given.first_seed, given.first_seed + given.seeds)
-    cases = list(itertools.product(["graded", "pass/fail"], seeds, [given.rows], [given.runs]))
     with ProcessPoolExecutor() as pool:
-        results = pd.DataFrame(itertools.chain(*pool.map(trial, *zip(*cases, strict=True))))
-    print(f"Simulation: means over {given.seeds} pipelines of {given.rows:,} rows")
-    print(results.groupby(["scores", "method"], sort=False).mean().round(2).to_string())
-    print(f"Most spent: {results['premium runs spent'].max():.2f} premium runs")
+        for kind, rows in itertools.product(["graded", "pass/fail"], given.rows):
+            trials = pool.map(functools.partial(trial, kind, rows, given.runs), seeds)
+            results = pd.DataFrame(itertools.chain(*trials))
+            print(f"Simulation: {kind} scores, means over {given.seeds} pipelines of {rows:,} rows")
+            print(results.groupby("method", sort=False).mean().round(2).to_string())
+            print(f"Most spent: {results['premium runs spent'].max():.2f} premium runs\n", flush=True)
 
 
 if __name__ == "__main__":

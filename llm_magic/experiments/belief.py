@@ -8,7 +8,9 @@ import itertools
 from collections.abc import Sequence
 
 import numpy as np
+import numpy.typing as npt
 
+from llm_magic.core.errors import InputError
 from llm_magic.experiments.evidence import Choice, Choices, Evidence
 from llm_magic.experiments.scores import Flags, Floats
 
@@ -48,6 +50,8 @@ class Belief:
         self._tried = {mix: number for number, mix in enumerate(evidence.runs)}
         blocks = [(np.array(mixes), scores) for mixes, scores in evidence.blocks()]
         seen = np.concatenate([scores.ravel() for _, scores in blocks])
+        if not seen.size:
+            raise InputError("`score` gave no number for any row, so there is nothing to search for.")
         self._centre = float(seen.mean())
         self._spread = float(seen.std()) or abs(self._centre) or 1.0
         self._learn_noise(blocks)
@@ -119,7 +123,7 @@ class Belief:
     def expected(self, mixes: Choices) -> Floats:
         return self._centre + self.design(mixes) @ self._means
 
-    def draws(self, shared_terms: Floats, tried: Choices, count: int) -> Floats:
+    def draws(self, shared_terms: npt.NDArray[np.float32], tried: Choices, count: int) -> Floats:
         """Scores that the mixes may really have, a line per draw. `tried` gives the places of the tried."""
         chance = np.random.default_rng(len(self._tried)).standard_normal((count, len(self._means)))
         root = np.linalg.cholesky((self._covariances + self._covariances.T) / 2)

@@ -8,6 +8,7 @@ import pandas as pd
 from llm_magic.core.errors import InputError
 from llm_magic.session.scope import notebook_path, shell
 from llm_magic.session.session import current
+from llm_magic.session.totals import latest
 from llm_magic.store.records import Context
 
 Reach = Literal["kernel", "notebook", "all"]
@@ -38,12 +39,9 @@ def contexts(scope: Reach) -> pd.DataFrame:
     rows = current().store.database.query(f"SELECT * FROM contexts WHERE {condition}", parameters)
     by_id = {row[0]: Context(*row) for row in sorted(rows, key=lambda row: row[1])}
     frame = pd.DataFrame(list(by_id.values()), columns=list(Context._fields))
-    runs = [(each, *f"{each.run}//".split("/")[:3]) for each in by_id.values()]
-    latest = {(each.notebook, each.cell): run for each, run, _, _ in runs}
-    frame["latest"] = pd.array(
-        [each.cell is None or run == latest[each.notebook, each.cell] for each, run, _, _ in runs], "bool"
-    )
-    frame["role"], frame["experiment"] = [run[2] for run in runs], [run[3] for run in runs]
+    frame["latest"] = frame["id"].isin(latest(by_id.values()))
+    parts = [f"{each.run}//".split("/") for each in by_id.values()]
+    frame["role"], frame["experiment"] = [run[1] for run in parts], [run[2] for run in parts]
     return frame.astype({"id": "int64"}).set_index("id")
 
 

@@ -151,7 +151,7 @@ class Measurer:
                 self.errors[mix] = trial.error
                 return None
             if not by_row:
-                scores.append(np.mean(trial.score))
+                scores.append(float(np.mean(trial.score)))
             elif isinstance(trial.score, pd.Series) and trial.score.index.equals(pd.RangeIndex(stop - start)):
                 scores += trial.score.tolist()
             else:

@@ -55,7 +55,7 @@ class Optimization(Result):
         """The `%llm layer` lines that set the recommended mix, or the one of this number."""
         return Lines("\n".join(layer_line(*item) for item in self._for_layers(mix).items()))
 
-    def apply(self, mix: int | None = None) -> None:
+    def use(self, mix: int | None = None) -> None:
         """Set the layers to the recommended mix, or to the one of this number."""
         for layer, options in self._for_layers(mix).items():
             current().settings.set_layer(layer, given(options))

@@ -145,7 +145,7 @@ def _repriced(
             below = group[list(_TOKENS)] - above[rates.above].reindex(group.index, fill_value=0.0)
             tokens, rest = rest - below, below
         whole, read, written, written_1h, output = (tokens[name] for name in _TOKENS)
-        whole = np.maximum(whole, read + written)
+        whole = whole.clip(lower=read + written)
         cost += rates.cost(whole, read * cached, written * cached, written_1h * cached, output)
     return {"new_model": model, "known_estimate": cost, "unpriced": 0.0}
 
@@ -154,7 +154,7 @@ def _by_layer(rows: pd.DataFrame, repeats: int, scale: float) -> Repricing:
     layers = rows.groupby("layer", sort=False)
     counts = ["calls", "input_tokens", "output_tokens"]
     sums = layers[[*counts, "known_cost", "unpriced_before", "known_estimate", "unpriced"]].sum() / repeats
-    frame = Repricing(layers[["model", "new_model"]].agg(lambda names: ", ".join(names.unique())))
+    frame = Repricing({name: layers[name].unique().map(", ".join) for name in ("model", "new_model")})
     frame[counts] = sums[counts].round().astype("int64")
     frame["cost"] = sums["known_cost"].mask(sums["unpriced_before"] > 0)
     frame["estimated_cost"] = (sums["known_estimate"] * scale).mask(sums["unpriced"] > 0)

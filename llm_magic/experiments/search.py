@@ -17,7 +17,7 @@ from llm_magic.experiments.scores import Floats, change_interval, passes_or_fail
 
 # Up to this many mixes are all weighed at each step. Of more, those near the leaders are.
 MOST_WEIGHED = 4096
-MOST_ROUNDS = 70
+MOST_ROUNDS = 100
 STEPS_A_ROUND = 4
 DRAWS = 128
 SURE = 0.99

@@ -24,7 +24,7 @@ def test_it_recommends_the_cheapest_mix_as_good_as_the_best(two_steps, rows, rig
     assert found.frontier["cost"].tolist()[:2] == approx([0.0016, 0.0088])
     assert found.lines() == "%llm layer triage lab/big\n%llm layer analysis lab/small"
     assert llm.layers().loc["triage", "model"] == "lab/small"
-    found.apply()
+    found.use()
     assert llm.layers().loc["triage", "model"] == "lab/big"
 
 
@@ -101,7 +101,7 @@ def test_free_models_and_settings_can_be_searched_and_a_default_covers_the_calle
     free = [{"model": model, "price": (0, 0), "system": "Be brief."} for model in BOTH]
     found = llm.optimize(two_steps, {"default": free}, data=rows, score=right, budget=0)
     assert found.lines().startswith("llm.layer('triage', system='Be brief.'")
-    found.apply()
+    found.use()
     assert llm.layers()["model"].to_dict() == {
         "default": "lab/small",
         "triage": "lab/big",
