@@ -1,6 +1,7 @@
 """How often `llm.optimize`'s search finds the right mix, on simulated pipelines whose truth is known.
 
-    python benchmarks/search_quality.py [--seeds 50] [--first-seed 1000] [--rows 1000 5000] [--runs 20] [--local]
+    python benchmarks/search_quality.py [--seeds 50] [--first-seed 1000] [--rows 1000 5000] [--runs 20]
+    python benchmarks/search_quality.py --local
 
 A pipeline has 6 layers of 4 candidates. A hit is a mix whose true score is within 2 points of the best of
 all 4,096, and whose cost is within 10% of the cheapest such mix. The search's constants were chosen on

@@ -29,7 +29,9 @@ class Comparison(Result):
         """Each mix's calls, tokens and cost per run, by phase, layer, provider or model."""
         calls = self._details[self._details["mix"].isin(self.index)]
         sums = calls.groupby(["mix", *group_keys(keys, LABELS)], sort=False)[list(SUMS)].sum()
-        frame = Breakdown(sums[["calls", "input_tokens", "cache_read_tokens", "output_tokens"]])
+        frame = Breakdown(
+            sums[["calls", "input_tokens", "cache_read_tokens", "output_tokens"]].round().astype("int64")
+        )
         frame["cost"] = sums["known_cost"].mask(sums["unpriced"] > 0)
         frame["paid"] = sums["known_paid"].mask(sums["unpriced_paid"] > 0)
         return frame

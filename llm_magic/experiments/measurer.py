@@ -29,7 +29,8 @@ FEWEST_ROWS = 8
 REPEATS = 16
 # Batches and repeats are large, so a first look takes only this many of them.
 FIRST_LOOK = 2
-BATCHES = 32
+BATCHES = 12
+LARGEST_BATCH = 50
 
 Candidates = dict[str, list[LayerOptions]]
 
@@ -98,9 +99,7 @@ class Measurer:
                 trial = self._trials[mix, 0, evidence.ends[0]] = self._trial(mix, 0, evidence.ends[0])
                 if not trial.error:
                     if not isinstance(trial.score, pd.Series):
-                        self._batch = max(
-                            2, min(SMALLEST_BLOCK, len(self._order) // 8), len(self._order) // BATCHES
-                        )
+                        self._batch = max(2, min(LARGEST_BATCH, len(self._order) // BATCHES))
                         self.notes.append(
                             f"The score is one number, so it is the mean over batches of {self._batch} rows."
                         )

@@ -180,6 +180,8 @@ def _table(search: Search, measurer: Measurer, checked: dict[Choice, Measured], 
         f"It costs {dollars(figures['cost'].iloc[0])} a run.",
         _confirmation(held_out, aim, measurer.unit_name),
         *(f"Layer `{layer}` was never called." for layer in uncalled(mixes[1], measurer.called)),
+        "Every mix is free. To weigh cost, give the models prices with `%llm price`."
+        * (not figures["cost"].any()),
         f"Mixes that failed: {len(evidence.failed)}." * bool(evidence.failed),
     )
 

@@ -74,7 +74,11 @@ def _by_label(scores: "pd.Series[float]") -> "pd.Series[float]":
 def worst(scores: Floats) -> float:
     """What a missing score counts as: 0 among shares, or else the lowest that was seen."""
     seen = scores[~np.isnan(scores)]
-    return 0.0 if not seen.size or (seen.min() >= 0 and seen.max() <= 1) else float(seen.min())
+    return 0.0 if _are_shares(seen) else float(seen.min())
+
+
+def _are_shares(scores: Floats) -> bool:
+    return bool(((scores >= 0) & (scores <= 1)).all())
 
 
 def filled(runs: Floats, floor: float) -> Floats:
@@ -91,20 +95,25 @@ def passes_or_fails(scores: Floats) -> bool:
 
 
 def mean_interval(scores: Floats, binary: bool) -> Interval:
-    if len(scores) < 2:
-        return Interval(*scores)
-    mean = float(scores.mean())
-    if binary:
-        return Interval(mean, *wilson(mean, len(scores)))
-    half = _t_95(len(scores) - 1) * float(scores.std(ddof=1)) / math.sqrt(len(scores))
+    mean, low, high = _student(scores)
+    if len(scores) < 2 or not _are_shares(scores):
+        return Interval(mean, low, high)
+    return Interval(mean, *(wilson(mean, len(scores)) if binary else (max(0.0, low), min(1.0, high))))
+
+
+def _student(values: Floats) -> Interval:
+    if len(values) < 2:
+        return Interval(*values)
+    mean = float(values.mean())
+    half = _t_95(len(values) - 1) * float(values.std(ddof=1)) / math.sqrt(len(values))
     return Interval(mean, mean - half, mean + half)
 
 
 def change_interval(scores: Floats, baseline: Floats, binary: bool) -> Interval:
     """The difference from `baseline`, paired row by row."""
-    changes = scores - baseline
+    changes = np.round(scores - baseline, 12)  # rounding errors are no difference
     if not binary or len(changes) < 2:
-        return mean_interval(changes, binary=False)
+        return _student(changes)
     # Bonett and Price: one more win and one more loss keep the interval sound where few rows differ.
     padded = np.append(changes, (1.0, -1.0))
     centre, half = float(padded.mean()), Z_95 * float(padded.std()) / math.sqrt(len(padded))

@@ -96,7 +96,8 @@ class Dialogue:
 
     def _replay(self, outcome: Outcome, reply: Reply) -> None:
         completion = outcome.completion
-        if math.isnan(outcome.cost):  # the model may have been given a price since
+        # The model may have been given a price since, and an experiment weighs mixes at today's.
+        if math.isnan(outcome.cost) or (self.plan.scope.mix is not None and self.plan.settings.price):
             outcome.cost = self.sender.meter.price(completion.usage, outcome.guessed)
         self.plan.session.ledger.book(
             self.plan.context,

@@ -171,3 +171,17 @@ def test_one_number_from_one_run_has_no_verdict():
 def test_a_score_that_is_no_number_is_refused():
     with pytest.raises(llm.InputError, match="must return a number"):
         scored(["good", "bad"])
+
+
+def test_a_replay_is_weighed_at_the_price_that_its_model_has_now(lab):
+    llm.ask("hi")
+    llm.price("lab/small", (10, 20))
+    table = llm.compare(lambda: llm.ask("hi"), {"a": {}})
+    assert table.loc["a", ["cost", "paid"]].tolist() == approx([0.0002, 0])
+
+
+def test_the_budget_stops_a_comparison_and_keeps_its_table(two_steps):
+    llm.budget(0.1)
+    with pytest.raises(llm.BudgetExceeded) as stop:
+        llm.compare(lambda: llm.ask("say 1"), {"a": "lab/big", "b": "lab/small"})
+    assert stop.value.partial["paid"].to_dict() == approx({"a": 0, "b": 0.00002})

@@ -1,7 +1,10 @@
+import numpy as np
 import pytest
 from pytest import approx
 
 import llm_magic as llm
+from llm_magic.experiments.evidence import Evidence, Measured
+from llm_magic.experiments.search import Aim, Search
 from tests.standin import Fault
 
 BOTH = ["lab/small", "lab/big"]
@@ -109,15 +112,20 @@ def test_free_models_and_settings_can_be_searched_and_a_default_covers_the_calle
     }
 
 
-def test_more_mixes_than_can_be_listed_are_searched_near_the_leaders(lab):
-    llm.price("lab/big", (10, 20))
-    layers = [f"step{n}" for n in range(13)]
-    for layer in layers:
-        llm.layer(layer)
+def test_more_mixes_than_can_be_listed_are_searched_near_the_leaders():
+    costs = []
 
-    def pipeline(data):
-        models = [llm.ask(layer, model=layer).model for layer in layers]
-        return [models[3] == "big"] * len(data)
+    def measure(mix, rows):
+        by_layer = np.array([*(1.0 + 9 * np.array(mix)), 0]) * len(rows)
+        costs.append(by_layer.sum())
+        return Measured(np.full(len(rows), float(mix[3])), by_layer, 0.0)
 
-    found = llm.optimize(pipeline, dict.fromkeys(layers, BOTH), data=list(range(200)), score=list, budget=9)
-    assert [layer for layer, model in found.recommended.items() if model == "lab/big"] == ["step3"]
+    search = Search(Evidence([2] * 13, 200, 16), Aim(min_score=0.5), measure, lambda: sum(costs))
+    search.open()
+    search.run(lambda: 1e6, held_out=0)
+    assert search.conclude()[0] == tuple(int(layer == 3) for layer in range(13))
+
+
+def test_a_score_with_no_number_in_it_is_refused(two_steps, rows):
+    with pytest.raises(llm.InputError, match="no number"):
+        llm.optimize(two_steps, CANDIDATES, data=rows, score=lambda out: [None] * len(out), budget=5)
