@@ -98,7 +98,8 @@ def test_an_unknown_price_is_never_zero_and_a_failure_is_marked(ready, server):
         "llm.ask('One'); llm.ask('One', model='lab/unlisted')\ntry: llm.ask('Two')\nexcept llm.LLMError: pass"
     )
     spend = ready.spend(lambda spend: len(spend["recent"]) == 3)
-    assert spend["unpriced"].startswith("Plus 1 call of unknown price")
+    assert spend["paid"] == "$0.02 + unknown"
+    assert spend["unpriced"].startswith("No price is known for 1 call")
     assert costs(spend["phases"]) == {"default": ("$0.02 + unknown", "3 calls")}
     assert costs(spend["models"])["lab/unlisted"] == ("unknown", "1 call")
     assert [(call["outcome"], call["cost"]) for call in spend["recent"][:2]] == [

@@ -32,7 +32,7 @@ export interface Spend {
   cap: string | null;
   /** How much of the budget is used, from 0 to 1. */
   used: number | null;
-  /** Set when some calls have no price, so that `paid` is only the known part. */
+  /** A warning, when some calls have no price. */
   unpriced: string | null;
   phases: Group[];
   models: Group[];

@@ -16,7 +16,6 @@ export function spendStatus(feed: SpendFeed, onClick: () => void): ReactWidget {
       <promptIcon.react tag="span" width="14px" height="14px" />
       <span>
         {spend.paid}
-        {spend.unpriced && ' + unknown'}
         {spend.cap && ` of ${spend.cap}`}
       </span>
       <BudgetBar used={spend.used} />

@@ -116,10 +116,10 @@ def _spend(budget: Budget, totals: "Totals | None") -> Spend:
     cap, paid, unpriced = budget.cap, budget.spent, budget.unpriced
     return Spend(
         target=TARGET,
-        paid=dollars(paid),
+        paid=partly_known(paid, unpriced),
         cap=None if cap is None else dollars(cap),
         used=None if cap is None else min(paid / cap, 1.0) if cap else 1.0,
-        unpriced=f"Plus {_calls(unpriced)} of unknown price. Set one with %llm price." if unpriced else None,
+        unpriced=f"No price is known for {_calls(unpriced)}. Set one with %llm price." if unpriced else None,
         phases=_groups(totals, lambda context: context.phase) if totals else [],
         models=_groups(totals, _model) if totals else [],
         recent=[_call(totals.contexts[c.context], c) for c in totals.recent(MAX_RECENT)] if totals else [],

@@ -65,7 +65,7 @@ def test_a_newcomer_connects_a_provider_and_no_key_is_ever_saved(open_notebook, 
         f"Bearer {KEY}",
     )
     expect(picker.locator(".llm-picker-heading")).to_contain_text("unknown")
-    expect(notebook.status).to_contain_text("unknown")
+    expect(notebook.status).to_have_text("unknown of $10.00")
     press(picker, "Save to llm_magic.toml")
     expect(picker).to_contain_text("Saved")
 
