@@ -2,6 +2,7 @@
 
 import json
 import threading
+from asyncio import CancelledError
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from html import escape
@@ -80,6 +81,11 @@ def span(text: str, kind: str = "quiet") -> str:
     return f'<span class="llm-picker-{kind}">{escape(text)}</span>'
 
 
+def failure(error: BaseException) -> str:
+    """Why a look-up failed. Only our own errors are known to quote no key."""
+    return str(error) if isinstance(error, LLMError) else f"The look-up failed: {type(error).__name__}."
+
+
 class Note:
     """A line of feedback, which takes no room while it is empty."""
 
@@ -112,8 +118,8 @@ class Note:
         def run() -> None:
             try:
                 outcome = work(), kind
-            except LLMError as error:
-                outcome = str(error), "warning"
+            except (Exception, CancelledError) as error:
+                outcome = failure(error), "warning"
             if self._awaited is work:
                 self.say(*outcome)
 

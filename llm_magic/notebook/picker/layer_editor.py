@@ -6,13 +6,14 @@ from typing import Any
 
 import ipywidgets as widgets
 
-from llm_magic.core.errors import ConfigError, LLMError, ModelNotFound
+from llm_magic.core.errors import ConfigError, ModelNotFound
 from llm_magic.notebook.picker.controls import (
     Note,
     OptionBox,
     as_text,
     box,
     button,
+    failure,
     fold,
     on_edit,
     put,
@@ -144,8 +145,8 @@ class LayerEditor:
             self._models.load(provider)
         except ModelNotFound:
             pass  # many a server has no list
-        except LLMError as error:
-            problem = str(error)
+        except Exception as error:
+            problem = failure(error)
         if source is self._source:
             self._is_listing, self._problem = False, problem
             self._redraw()
