@@ -66,12 +66,19 @@ def _formula(latex: str, display: str) -> str:
     """MathML, which browsers draw themselves. MathJax would also obey `\\href` and `\\require`."""
     from latex2mathml.converter import convert_to_element
 
+    source = html.escape(latex)
     if len(latex) <= _MAX_FORMULA:
         try:
-            return _written(convert_to_element(latex, display=display))
+            drawn = _written(convert_to_element(latex, display=display))
+            # An untrusted notebook loses MathML's tags, so x^2 would read "x2". It loses our styles too,
+            # which swap these two, so there the source shows instead.
+            return (
+                f'<span class="llm-magic-formula" style="display:none">{drawn}</span>'
+                f'<code class="llm-magic-source">{source}</code>'
+            )
         except Exception:  # it has no common error class, and half a formula is normal in a stream
             pass
-    return f"<code>{html.escape(latex)}</code>"
+    return f"<code>{source}</code>"
 
 
 def _written(node: Element) -> str:

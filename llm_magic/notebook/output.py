@@ -33,12 +33,14 @@ def div(kind: str, body: str) -> str:
     return f'<div class="llm-magic-{kind}">{body}</div>' if body else ""
 
 
+# These two use elements that still stand apart from the answer where an untrusted notebook drops our styles.
 def small(text: str) -> str:
-    return div("small", html.escape(text))
+    return div("small", text and f"<small>{html.escape(text)}</small>")
 
 
 def notes(texts: Iterable[str]) -> str:
-    return "".join(div("note", re.sub(r"`([^`]+)`", r"<code>\1</code>", html.escape(text))) for text in texts)
+    marked = (re.sub(r"`([^`]+)`", r"<code>\1</code>", html.escape(text)) for text in texts)
+    return "".join(f'<blockquote class="llm-magic-note">{text}</blockquote>' for text in marked)
 
 
 def table(frame: Any) -> str:

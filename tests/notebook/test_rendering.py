@@ -46,7 +46,8 @@ def shown(lab):
 def test_nothing_runs_and_nothing_is_fetched(shown, text):
     page = shown(text, reasoning=text)
     assert not {"script", "img", "iframe", "style"} & set(page.tags)
-    assert not [pair for pair in page.attributes if pair[0] in ("src", "style") or pair[0].startswith("on")]
+    assert not [pair for pair in page.attributes if pair[0] == "src" or pair[0].startswith("on")]
+    assert {value for name, value in page.attributes if name == "style"} <= {"display:none"}
     assert not [value for name, value in page.attributes if name == "href" and not value.startswith("http")]
 
 
