@@ -73,6 +73,15 @@ def test_retries_of_billed_attempts_count(lab):
     assert llm.budget().spent == pytest.approx(3 * 0.00201)
 
 
+def test_the_cap_holds_where_cut_calls_are_billed_for_more_than_had_arrived(lab):
+    whole, cut = Biller(), Biller(cut=True)
+    lab.handler = lambda seen: (cut if int(seen.prompt) % 2 else whole)(seen)
+    llm.budget(0.05)
+    with pytest.raises(llm.BudgetExceeded, match="held for calls that were cut off"):
+        llm.each(range(100), "{item}", concurrency=1, max_tokens=1000, stream=True)
+    assert 0.045 < whole.billed + cut.billed <= 0.05
+
+
 def test_rejected_attempts_cost_nothing(lab):
     lab.queue(*(Fault(status, headers={"retry-after": "0"}) for status in (429, 500, 503)))
     assert llm.ask("hello").paid == llm.budget().spent == pytest.approx(CALL)

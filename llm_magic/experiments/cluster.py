@@ -144,7 +144,7 @@ class ClusterEach(Each):
                     self._deadline = min(self._deadline, time.monotonic() + _LAST_CALL_SECONDS)
                 for name, attempt in list(self._attempts.items()):
                     if attempt.worker not in threads:
-                        await self._end(name, unaccounted=attempt.reserved)
+                        await self._end(name)
                 await self._give_orders(sum(threads.values()))
                 if self._stopping and not self._attempts:
                     break
@@ -200,10 +200,10 @@ class ClusterEach(Each):
             attempt.held = self._session.budget.hold(max(held - cost, 0.0) if cost > 0 else held)
         self._session.budget.settle(held, cost)
 
-    async def _end(self, name: str, unaccounted: float = 0.0) -> None:
-        """What a dead worker had in flight may be billed, so no other partition gets to spend it."""
+    async def _end(self, name: str) -> None:
+        """What it still had reserved, as a dead worker does, may be billed: no other partition gets that."""
         if attempt := self._attempts.pop(name, None):
-            self._unaccounted.append(self._session.budget.hold(min(unaccounted, attempt.held)))
+            self._unaccounted.append(self._session.budget.hold(min(attempt.reserved, attempt.held)))
             self._session.budget.settle(attempt.held, 0.0)
             await asyncio.to_thread(receive, attempt.orders)  # leaves no key with the scheduler
             attempt.orders.close()

@@ -153,7 +153,7 @@ class _Attempt:
         budget, bookings = self._session.budget, self._ledger.bookings
         report = structs.replace(
             self._heading,
-            reserved=budget.reserved,
+            reserved=budget.reserved + budget.margin,
             bookings=[bookings.popleft() for _ in range(len(bookings))],
             progress=self._run.progress() if self._run else None,
             result=result,

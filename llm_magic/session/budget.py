@@ -20,6 +20,8 @@ class Budget:
         self.set_by_user = False
         self.spent = 0.0
         self.unpriced = 0
+        # What calls whose cost is an estimate may have cost beyond it. It is kept clear of the cap.
+        self.margin = 0.0
         self.advice = "Raise it with `%llm budget N`, or lift it with `%llm budget off`."
         self.reserved = 0.0
         self._open = 0
@@ -37,7 +39,7 @@ class Budget:
     def limited(self, amount: float, advice: str) -> Iterator[None]:
         """Allow `amount` more inside the block. A cap that the user set still holds."""
         before = (self.cap, self.set_by_user, self.advice)
-        cap = self.spent + _amount(amount)
+        cap = self.spent + self.margin + _amount(amount)
         if self.cap is None or cap < self.cap or not self.set_by_user:
             self.cap, self.advice = cap, advice
         self.set_by_user = True
@@ -69,7 +71,7 @@ class Budget:
     @property
     def free(self) -> float:
         """What is neither spent nor reserved."""
-        return math.inf if self.cap is None else self.cap - self.spent - self.reserved
+        return math.inf if self.cap is None else self.cap - self.spent - self.margin - self.reserved
 
     def hold(self, amount: float) -> float:
         self.reserved += amount
@@ -104,9 +106,10 @@ class Budget:
 
     def _exceeded(self, most: float, cap: float) -> BudgetExceeded:
         which = "budget" if self.set_by_user else "default budget"
+        held = f", with {dollars(self.margin)} held for calls that were cut off" if self.margin else ""
         return BudgetExceeded(
             f"The next call could cost up to {dollars(most)}, and {dollars(self.spent)} of the {which} of "
-            f"{dollars(cap)} is spent. {self.advice} A lower `--max-tokens` reserves less. "
+            f"{dollars(cap)} is spent{held}. {self.advice} A lower `--max-tokens` reserves less. "
             "Finished answers are kept."
         )
 

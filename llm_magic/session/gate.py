@@ -20,7 +20,7 @@ LONGEST_WAIT = 120.0
 # Retry-After is in whole seconds, so the true wait may be this much shorter.
 ROUNDING = 1.0
 # New slots per call that gets through. At a limit each is refused, so this is also the 429s per answer.
-_LEAST_HEADROOM, _MOST_HEADROOM = 0.1, 1.5
+_LEAST_HEADROOM, _MOST_HEADROOM = 0.25, 1.5
 # The answers and the seconds, at least, between two changes of headroom.
 _ROUND_ANSWERS, _ROUND_SECONDS = 40, 0.5
 _LONGEST_GAP = 4.0

@@ -29,6 +29,8 @@ class Sender:
         self._gate = plan.session.gate(plan.connection, plan.route.model)
         self._profile = plan.profile
         self._inspected = False
+        # The budget allows for a call that is cut off to have cost as much as any answer so far.
+        self._dearest = 0.0
         self.window = Window(plan, plan.profile)
         self.meter = Meter(plan)
         # Set by a run of many rows, which waits for a rate limit to clear, and may work on meanwhile.
@@ -113,6 +115,8 @@ class Sender:
                 self._gate.leave(sum(guess or ()) - tokens, draft, error)
                 if guess:
                     cost = self._book_unfinished(error, guess, latency, reply)
+                    if (margin := min(self._dearest, reserved) - cost) > 0:
+                        budget.margin += margin
                 raise
             latency = time.perf_counter() - draft.started
             usage = draft.usage = completion.usage
@@ -123,6 +127,8 @@ class Sender:
                 cost = meter.price(usage, guess, completion.service_tier)
             else:
                 cost, guess = completion.reported_cost, None
+            if cost > self._dearest:
+                self._dearest = cost
             self._session.ledger.book(
                 plan.context, usage, cost, latency, stop_reason=completion.stop_reason, guessed=guess
             )
