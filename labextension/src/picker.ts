@@ -12,6 +12,8 @@ const KEY_BOX = '.llm-magic-key input';
  * The kernel empties it too, but a busy kernel cannot, and a save in between would store the key.
  */
 export function guardKeyBoxes(): void {
+  // The picker shows its key box only under this class.
+  document.body.classList.add('llm-magic-guards-keys');
   // Listening on the document puts this after the widget's own listener.
   document.addEventListener('change', ({ target }) => {
     if (target instanceof HTMLInputElement && target.matches(KEY_BOX) && target.value) {

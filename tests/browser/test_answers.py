@@ -85,3 +85,8 @@ def test_notebook_7_needs_no_extension(open_notebook, site, tmp_path, setup):
         expect(notebook.output(3).get_by_label("Model").first).to_have_value("small")
         expect(notebook.output(0)).to_have_count(0)
         assert errors == []
+        picker = notebook.output(3)
+        picker.get_by_role("tab", name="Providers").click()
+        picker.get_by_role("button", name="Add provider").click()
+        expect(picker.locator(".llm-magic-key")).to_be_visible()
+        expect(picker.locator(".llm-magic-key input")).to_be_hidden()
