@@ -108,7 +108,8 @@ def _grouped(keys: list[str], scope: Reach) -> pd.DataFrame:
     totals["paid"] = np.where(totals["unpriced_paid"] > 0, np.nan, totals["known_paid"])
     tallies = ["calls", "unpriced", "replays", "errors", "estimates"]
     totals = totals.astype(dict.fromkeys(COUNTS, "Int64") | dict.fromkeys(tallies, "int64"))
-    columns = ["calls", *COUNTS, "cost", "paid", "latency", "replays", "errors", "known_cost", "unpriced"]
+    # Money comes first, since a notebook cuts a wide table off on the right.
+    columns = ["cost", "paid", "known_cost", "unpriced", "calls", *COUNTS, "latency", "replays", "errors"]
     frame = Totals(totals[columns])
     if len(keys) == 1 and keys != ["model"]:
         parts = rows[rows["latest"]].groupby([*keys, "model"], dropna=False, sort=False)

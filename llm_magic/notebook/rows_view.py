@@ -1,19 +1,20 @@
 """Shows a run over many rows: its progress, then a summary and the answers."""
 
 import datetime
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
 import pandas as pd
 
-from llm_magic.core.money import dollars
+from llm_magic.core.money import dollars, total_dollars
 from llm_magic.experiments.accuracy import summary
 from llm_magic.experiments.each import ROWS_SHOWN, Each
 from llm_magic.experiments.frames import Answers
 from llm_magic.notebook.output import Content, Output, div, fields_line, notes, small, table
 from llm_magic.session.loop import Tick
+
+_CHARACTERS_SHOWN = 200
 
 
 def _duration(seconds: float) -> str:
@@ -47,39 +48,35 @@ def _beside_their_columns(run: Each, frame: pd.DataFrame) -> pd.DataFrame:
     return Answers(answers)
 
 
+def _totals(run: Each, frame: pd.DataFrame) -> str:
+    now, costs = run.progress(), frame["llm_cost"]
+    rows = _counted(len(frame), "row")
+    parts = [run.lanes[0].plan.name] if len(run.lanes) == 1 else []
+    parts.append(f"Stopped with {rows} finished" if now.done < now.total else rows)
+    parts.append(_counted(frame["llm_error"].count(), "error"))
+    if now.replayed:
+        parts.append(f"{now.replayed:,} replayed")
+    parts.append(f"cost {total_dollars(costs.sum(), int(costs.isna().sum()))}")
+    return " · ".join([*parts, f"paid {dollars(now.paid)}", _duration(now.seconds)])
+
+
 def _result(run: Each, *, with_rows: bool) -> Content:
     frame, now = run.frame(), run.progress()
-    errors = frame["llm_error"].dropna()
-    parts = [_counted(len(frame), "row"), _counted(len(errors), "error")]
-    if now.done < now.total:
-        parts[0] = f"Stopped with {parts[0]} finished"
-    cost = frame["llm_cost"].sum(skipna=False)
-    parts += [f"{now.replayed:,} replayed"] * bool(now.replayed)
-    parts += ["price unknown"] if math.isnan(cost) else [f"cost {dollars(cost)}", f"paid {dollars(now.paid)}"]
-    line = " · ".join(
-        [*(lane.plan.name for lane in run.lanes[:1] * (len(run.lanes) == 1)), *parts, _duration(now.seconds)]
-    )
-    remarks = list(run.notices)
-    remarks += [f"{_counted(count, 'row')}: {text}" for text, count in errors.value_counts().head(3).items()]
+    line, filled = _totals(run, frame), fields_line(run.prompts.filled)
+    commonest = frame["llm_error"].value_counts().head(3)
+    remarks = [*run.notices, *(f"{_counted(count, 'row')}: {text}" for text, count in commonest.items())]
     if now.done < now.total and run.lanes[0].plan.replay:
         remarks.append("Run it again to send only the rest.")
-    tables = [_beside_their_columns(run, frame)] if with_rows and len(frame) else []
-    if tables and len(frame) > ROWS_SHOWN:
-        line = f"The first {ROWS_SHOWN} are shown · {line}"
-    scores = (
-        [summary(frame).round(dict.fromkeys(["accuracy", "low", "high", "latency"], 3))]
-        if len(frame) and (len(run.lanes) > 1 or run.labels)
-        else []
-    )
-    filled = fields_line(run.prompts.filled)
-    body = (
-        small(filled)
-        + "".join(map(table, tables))
-        + "".join(map(table, scores))
-        + notes(remarks)
-        + small(line)
-    )
-    return body, "\n".join(filter(None, [filled, *map(repr, tables + scores), *remarks, line]))
+    tables = []
+    if with_rows and len(frame):
+        tables.append(_beside_their_columns(run, frame))
+        if len(frame) > ROWS_SHOWN:
+            line = f"The first {ROWS_SHOWN} are shown · {line}"
+    if len(frame) and (len(run.lanes) > 1 or run.labels):
+        tables.append(summary(frame).round(dict.fromkeys(["accuracy", "low", "high", "latency"], 3)))
+    with pd.option_context("display.max_colwidth", _CHARACTERS_SHOWN):
+        body = small(filled) + "".join(map(table, tables)) + notes(remarks) + small(line)
+    return body, "\n".join(filter(None, [filled, *map(repr, tables), *remarks, line]))
 
 
 @contextmanager
