@@ -61,14 +61,22 @@ def shell(server, monkeypatch):
     figure = Figure()
     figure.subplots().plot([3, 1, 4])
     reviews = pd.read_csv(ROOT / "notebooks/reviews.csv")
-    variables = {"llm": llm, "pd": pd, "fig": figure, "sales": pd.DataFrame({"amount": range(60)}), "reviews": reviews}
+    variables = {
+        "llm": llm,
+        "pd": pd,
+        "fig": figure,
+        "sales": pd.DataFrame({"amount": range(60)}),
+        "reviews": reviews,
+    }
     shell = InteractiveShell.instance(user_ns=variables)
     shell.run_line_magic("load_ext", "llm_magic")
     yield shell
     InteractiveShell.clear_instance()
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if PYTHON_BLOCK.search(p.read_text())], ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if PYTHON_BLOCK.search(p.read_text())], ids=lambda p: p.name
+)
 def test_the_examples_run(shell, page):
     for example in PYTHON_BLOCK.findall(page.read_text()):
         result = shell.run_cell(example)

@@ -159,3 +159,9 @@ def test_only_our_own_cost_is_shown_as_dollars(lab):
     lab.queue('{"price": 0.12345}')
     shown = repr(llm.each(["a"], "{item}", schema="price: float")[["price", "llm_cost"]])
     assert " 0.12345" in shown and "$0.00002" in shown
+
+
+def test_a_prompt_tried_with_ask_is_not_paid_for_again_by_each(lab):
+    llm.ask("Classify: a")
+    llm.each(["a", "b"], "Classify: {item}")
+    assert [seen.prompt for seen in lab.requests] == ["Classify: a", "Classify: b"]

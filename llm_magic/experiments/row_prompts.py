@@ -1,6 +1,5 @@
 """Fills a prompt from each row of a table, and finds the rows that ask the same thing."""
 
-import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -208,7 +207,10 @@ class RowPrompts:
                 values = {row[item] for row in self._distinct if not isinstance(row[item], RowFault)}
                 if not values or not all(isinstance(value, str) for value in values):
                     break
-                count += len(os.path.commonprefix([min(values), max(values)]))  # noqa: RUF071
+                first, last = min(values), max(values)
+                count += next(
+                    (n for n, (a, b) in enumerate(zip(first, last, strict=False)) if a != b), len(first)
+                )
                 if len(values) > 1:
                     break
         return count

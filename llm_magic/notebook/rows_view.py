@@ -53,7 +53,7 @@ def _totals(run: Each, frame: pd.DataFrame) -> str:
     rows = _counted(len(frame), "row")
     parts = [run.lanes[0].plan.name] if len(run.lanes) == 1 else []
     parts.append(f"Stopped with {rows} finished" if now.done < now.total else rows)
-    parts.append(_counted(frame["llm_error"].count(), "error"))
+    parts.append(_counted(int(frame["llm_error"].count()), "error"))
     if now.replayed:
         parts.append(f"{now.replayed:,} replayed")
     parts.append(f"cost {total_dollars(costs.sum(), int(costs.isna().sum()))}")

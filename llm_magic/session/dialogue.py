@@ -52,7 +52,9 @@ class Dialogue:
         fresh = plan.fresh and (
             plan.options.fresh or (key, plan.max_tokens) not in (plan.scope.purchases or ())
         )
-        return self._store.replay(key, plan.max_tokens) if plan.replay and not fresh else None
+        if fresh or not plan.replay:
+            return None
+        return self._store.replay(key, plan.max_tokens, plan.settings.max_tokens is None)
 
     async def run(self, reply: Reply, sample: int, job: Job[Any]) -> None:
         """Take turns until `reply` holds the answer."""

@@ -41,17 +41,18 @@ class Store:
         self._limits_used.add(max_tokens)
         self.database.add("replies", (key, max_tokens), (key, max_tokens, _encode(outcome)))
 
-    def replay(self, key: bytes, max_tokens: int) -> Outcome | None:
+    def replay(self, key: bytes, max_tokens: int, is_default: bool) -> Outcome | None:
         """The answer stored under this limit, or else one that ended by itself under a lower limit.
 
-        So raising the limit for a few cut-off rows does not buy all the others again.
+        So raising the limit for a few cut-off rows does not buy all the others again. A limit that nobody
+        chose takes any answer that ended by itself, so `ask` and `each` share theirs.
         """
         waiting = [row[1:] for n in self._limits_used if (row := self.database.waiting("replies", (key, n)))]
         found = self.database.find("SELECT max_tokens, reply FROM replies WHERE key = ?", key)
         if waiting or len(found) > 1:
-            found = sorted(dict(found + waiting).items(), reverse=True)
+            found = sorted(dict(found + waiting).items(), key=lambda row: abs(row[0] - max_tokens))
         for limit, reply in found:
-            if limit <= max_tokens:
+            if limit <= max_tokens or is_default:
                 try:
                     outcome = _decode_outcome(reply)
                 except msgspec.DecodeError:
