@@ -78,6 +78,8 @@ class Ledger:
             self.flush()
         if self._timer is None:  # also for this call's answer, which is kept next
             self._schedule(FLUSH_SECONDS)
+            if replayed:  # more are likely to follow
+                self._store.database.read_on()
         if log.isEnabledFor(logging.INFO):
             _log(context, call)
 

@@ -30,7 +30,7 @@ class Database:
         self.locked = False
         self._lock = threading.RLock()
         # Table, then primary key, then row. Contexts go first, since calls refer to them.
-        self._waiting: dict[str, dict[Any, Row]] = {
+        self.waiting: dict[str, dict[Any, Row]] = {
             table: {} for table in ("contexts", "calls", "facts", *CONTENT_TABLES)
         }
         self._writer: sqlite3.Connection | None = None
@@ -58,6 +58,7 @@ class Database:
             self._finder = _connect(uri, 0 if self.locked else patience)
             if self._finder.execute("PRAGMA user_version").fetchone()[0] == FORMAT_VERSION:
                 self._finder.execute(f"PRAGMA busy_timeout = {PATIENCE * 1000:.0f}")
+                self._finder.execute("PRAGMA cache_size = -16000")
                 self._uri = uri
 
     def _disconnect(self) -> None:
@@ -85,24 +86,35 @@ class Database:
 
     def add(self, table: str, key: Any, row: Row) -> None:
         with self._lock:
-            self._waiting[table][key] = row
-
-    def waiting(self, table: str, key: Any) -> Row | None:
-        return self._waiting[table].get(key)
+            self.waiting[table][key] = row
 
     def find(self, sql: str, *parameters: Any) -> list[Row]:
         """A quick look-up among the written rows."""
         try:
             with self._lock:
-                return self._finder.execute(sql, parameters).fetchall() if self._finder and self._uri else []
+                if not (self._finder and self._uri):
+                    return []
+                rows = self._finder.execute(sql, parameters).fetchall()
+                if not rows and self._finder.in_transaction:  # it may have been written since
+                    self._finder.rollback()
+                    rows = self._finder.execute(sql, parameters).fetchall()
+                return rows
         except sqlite3.Error as error:
             self._fail(error)
             return []
 
+    def read_on(self) -> None:
+        """Keep one view of the file until the next flush or miss. Its locks are half of a look-up's time."""
+        with self._lock:
+            if self._finder and not self._finder.in_transaction:
+                self._finder.execute("BEGIN")
+
     def flush(self) -> bool:
         """Write what is waiting. False where that failed."""
         with self._lock:
-            if not any(self._waiting.values()):
+            if self._finder:
+                self._finder.rollback()
+            if not any(self.waiting.values()):
                 return True
             if time.monotonic() < self._next_try:
                 return False
@@ -113,11 +125,11 @@ class Database:
             try:
                 with self._writer:
                     self._writer.execute("BEGIN IMMEDIATE")
-                    _insert(self._writer, self._waiting)
+                    _insert(self._writer, self.waiting)
             except sqlite3.Error as error:
                 self._fail(error)
                 return False
-            for rows in self._waiting.values():
+            for rows in self.waiting.values():
                 rows.clear()
             self.problem, self.locked = None, False
             return True
@@ -131,7 +143,7 @@ class Database:
             if not self.flush():
                 with closing(_connect(":memory:")) as memory:
                     _prepare(memory)
-                    _insert(memory, {t: self._waiting[t] for t in ("contexts", "calls", "versions")})
+                    _insert(memory, {t: self.waiting[t] for t in ("contexts", "calls", "versions")})
                     # Under the lock, or a flush in between would have them counted twice.
                     return self._read(sql, parameters) + memory.execute(sql, parameters).fetchall()
         return self._read(sql, parameters)
@@ -148,9 +160,10 @@ class Database:
     def erase_content(self) -> int:
         """Delete prompts, answers and images, leaving no copy in the file. Gives the number of answers."""
         with self._lock:
-            count = len(self._waiting["replies"])
+            self.flush()
+            count = len(self.waiting["replies"])
             for table in CONTENT_TABLES:
-                self._waiting[table].clear()
+                self.waiting[table].clear()
             if not self.path.is_file():
                 return count
             with closing(_connect(self.path.absolute().as_uri())) as connection:

@@ -1,6 +1,7 @@
 """What is kept between kernels: the ledger, replies, images and learned facts."""
 
 import hashlib
+import math
 import os
 import sqlite3
 from pathlib import Path
@@ -14,6 +15,8 @@ from llm_magic.core.messages import ARTIFACT_PREFIX, Artifact
 from llm_magic.store.database import Database
 from llm_magic.store.records import Call, Context, Outcome, Version
 
+# SQLite stores NaN as NULL, and Python's driver binds it five times as fast as None.
+_NULLS: dict[Any, Any] = {None: math.nan}
 _encode = msgspec.msgpack.Encoder().encode
 _decode_outcome = msgspec.msgpack.Decoder(Outcome).decode
 
@@ -31,7 +34,7 @@ class Store:
 
     def record(self, context: Context, call: Call) -> None:
         self.database.add("contexts", context.id, context)
-        self.database.add("calls", (context.id, call.number), call)
+        self.database.add("calls", call[:2], tuple(map(_NULLS.get, call, call)))
 
     def add_version(self, version: Version) -> None:
         self.database.add("versions", (version.run, version.name), version)
@@ -47,7 +50,10 @@ class Store:
         So raising the limit for a few cut-off rows does not buy all the others again. A limit that nobody
         chose takes any answer that ended by itself, so `ask` and `each` share theirs.
         """
-        waiting = [row[1:] for n in self._limits_used if (row := self.database.waiting("replies", (key, n)))]
+        unwritten = self.database.waiting["replies"]
+        waiting = (
+            [row[1:] for n in self._limits_used if (row := unwritten.get((key, n)))] if unwritten else []
+        )
         found = self.database.find("SELECT max_tokens, reply FROM replies WHERE key = ?", key)
         if waiting or len(found) > 1:
             found = sorted(dict(found + waiting).items(), key=lambda row: abs(row[0] - max_tokens))
@@ -92,7 +98,7 @@ class Store:
         return None if value is None else msgspec.msgpack.decode(value)
 
     def _value(self, table: str, sql: str, key: str) -> bytes | None:
-        row = self.database.waiting(table, key) or next(iter(self.database.find(sql, key)), None)
+        row = self.database.waiting[table].get(key) or next(iter(self.database.find(sql, key)), None)
         return row[1] if row else None
 
     def forget(self) -> int:
