@@ -35,6 +35,8 @@ def main() -> int:
     args = parser.parse_args()
     extras, command = COMMANDS[args.command]
     install(extras)
+    if args.command == "lab" and hasattr(os, "geteuid") and os.geteuid() == 0:  # as in a container
+        command = [*command, "--allow-root"]
     # Kernels start as `python`, which has to be the one in .venv.
     path = os.pathsep.join([str(PYTHON.parent), os.environ.get("PATH", "")])
     return subprocess.call([PYTHON, "-m", *command, *args.rest], cwd=ROOT, env={**os.environ, "PATH": path})

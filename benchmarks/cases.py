@@ -8,7 +8,7 @@ WIRES = ["openai-chat", "openai-responses", "anthropic", "google", "ollama", "co
 @dataclass
 class Case:
     name: str
-    # "each", "aeach", "blocking" and "async" are Python. "start", "load", "cell" and "cell-each" start a process.
+    # In Python: each, aeach, blocking, async. In a new process: start. In a kernel: load, cell, cell-each.
     interface: str = "each"
     unit: str = "row"
     wire: str = "openai-chat"
@@ -17,7 +17,7 @@ class Case:
     delay_ms: int = 0
     deltas: int = 1
     concurrency: int = 32
-    count: int = 0  # 0: as many as take about a second
+    count: int = 0  # 0: as many as take 0.7 s, or 6 s where replies are slow
     images: int = 0
     image_side: int = 64
     turns: int = 0
@@ -37,6 +37,7 @@ LARGE = [
     *((f"{n} turns", {"turns": n}) for n in (50, 500)),
     *((f"a frame of {n:,} rows", {"table": n}) for n in (10_000, 100_000)),
 ]
+MILLION = Case("Alone: `each`, 1,000,000 rows", count=1_000_000, alone=True)
 CASES = [
     one_call("`%load_ext`", interface="load", unit="start"),
     one_call("Import and first answer", interface="start", unit="start"),
@@ -55,14 +56,16 @@ CASES = [
     Case("`each`, a 12 kB image a row", images=1),
     Case("`each`, a million rows in the store", full_store=True),
     one_call("`ask`, a million rows in the store", full_store=True),
-    Case("`each`, 200 ms replies, 256 at once", delay_ms=200, concurrency=256, count=7_680),
+    Case("`each`, 200 ms replies, 256 at once", delay_ms=200, concurrency=256),
     *(
-        one_call(f"CPU in a stream, {wire}", interface="async", unit="delta", wire=wire, stream=True, deltas=5_000)
+        one_call(
+            f"CPU in a stream, {wire}", interface="async", unit="delta", wire=wire, stream=True, deltas=5_000
+        )
         for wire in WIRES
     ),
     *(one_call(f"`ask` with {name}", **fields) for name, fields in LARGE),
     *(one_call(f"Alone: `ask` with {name}", **fields, count=3, alone=True) for name, fields in LARGE),
     Case("Alone: `each`, 100,000 rows", count=100_000, alone=True),
     Case("Alone: `each`, 100,000 rows replayed", count=100_000, replayed=True, alone=True),
-    Case("Alone: `each`, 1,000,000 rows", count=1_000_000, alone=True),
+    MILLION,
 ]

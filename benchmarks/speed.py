@@ -19,7 +19,7 @@ from pathlib import Path
 
 import platformdirs
 
-from benchmarks.cases import CASES, Case
+from benchmarks.cases import CASES, MILLION, Case
 from tests.kernel import Kernel
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -34,8 +34,8 @@ US = "llm_magic"
 FIRST_ANSWER = {
     "ours": "import llm_magic as llm; assert llm.ask(PROMPT, model='openai/gpt-6-luna').cost > 0",
     "openai_sdk": "import openai; openai.OpenAI().responses.create(model='gpt-6-luna', input=PROMPT)",
-    "litellm_sdk": "import litellm; litellm.completion('openai/small', [{'role': 'user', 'content': PROMPT}])",
-    "chatlas_sdk": "import chatlas, os; chatlas.ChatOpenAI(model='small', base_url=os.environ['OPENAI_BASE_URL'])"
+    "litellm_sdk": "import litellm; litellm.completion('openai/m', [{'role': 'user', 'content': PROMPT}])",
+    "chatlas_sdk": "import chatlas, os; chatlas.ChatOpenAI(model='m', base_url=os.environ['OPENAI_BASE_URL'])"
     ".chat(PROMPT, echo='none', stream=False)",
 }
 MAGICS = {
@@ -64,10 +64,13 @@ def process(*command, home=""):
 class Bench:
     def __init__(self, stack, peers):
         self.stack = stack
-        self.port = stack.enter_context(process(sys.executable, "-m", "benchmarks.server")).stdout.readline().strip()
+        self.port = (
+            stack.enter_context(process(sys.executable, "-m", "benchmarks.server")).stdout.readline().strip()
+        )
         self.tools = {US: ("ours", sys.executable)}
         self.tools |= {name: (PEERS[name][0], environment_of(*PEERS[name])) for name in peers}
         self.workers = {}
+        self.filling = None  # the run that fills the large store, which is a case too
         compileall.compile_dir(ROOT / "llm_magic", quiet=1)  # as pip does on installing
         address = self.url(Case(""))
         os.environ.update(OPENAI_API_KEY="benchmark-key", OPENAI_BASE_URL=address, OPENAI_API_BASE=address)
@@ -91,16 +94,20 @@ class Bench:
             return None, None
         if case.interface == "cell-each":  # no peer has such a magic, so they run as Python
             case = dataclasses.replace(case, interface="each", count=0)
+        if case is MILLION and self.filling:
+            return self.filling
         if case.alone:
-            with tempfile.TemporaryDirectory() as home, process(python, CLIENTS / "worker.py", module, home=home) as own:
+            with (
+                tempfile.TemporaryDirectory() as home,
+                process(python, CLIENTS / "worker.py", module, home=home) as own,
+            ):
                 return self.ask(own, case)
         key = (tool, case.full_store and tool == US)
         if key not in self.workers:
             worker = process(python, CLIENTS / "worker.py", module, home=self.new_home())
             self.workers[key] = self.stack.enter_context(worker)
             if key[1]:
-                for _ in range(10):
-                    self.ask(self.workers[key], Case("", count=100_000))
+                self.filling = self.ask(self.workers[key], MILLION)
         return self.ask(self.workers[key], case)
 
     def ask(self, worker, case):
@@ -112,7 +119,11 @@ class Bench:
             return None
         environment = os.environ | ({"LLM_MAGIC_HOME": self.new_home()} if case.count else {})
         started = time.perf_counter()
-        subprocess.run([python, "-c", f"PROMPT = '{started}'; {FIRST_ANSWER[module]}"], check=True, env=environment)
+        subprocess.run(
+            [python, "-Wignore", "-c", f"PROMPT = '{started}'; {FIRST_ANSWER[module]}"],
+            check=True,
+            env=environment,
+        )
         return time.perf_counter() - started
 
     def in_kernel(self, module, python, case):
@@ -133,9 +144,15 @@ class Bench:
             if case.interface == "cell":
                 return statistics.median(timed(f"{magic}\nSay {time.time()}") for _ in range(50))
             timed(f"%llm layer default openai/gpt-6-luna --wire {case.wire}")
-            cell = "%%llm --each range({})\nClassify this review ({} {{item}}): the parcel came late, but whole."
+            cell = (
+                "%%llm --each range({})\nClassify this review ({} {{item}}): the parcel came late, but whole."
+            )
             timed(cell.format(100, time.time()))
             return timed(cell.format(case.count, time.time())) / case.count
+
+
+def median(rounds):
+    return statistics.median(rounds) if all(rounds) else None
 
 
 def written(seconds, unit):
@@ -143,7 +160,11 @@ def written(seconds, unit):
         return ""
     if unit == "row":
         return f"{1 / seconds:,.0f} rows/s"
-    return f"{seconds * 1e6:,.1f} µs a delta" if unit == "delta" else f"{seconds * 1e3:,.{2 if seconds < 0.01 else 0}f} ms"
+    return (
+        f"{seconds * 1e6:,.1f} µs a delta"
+        if unit == "delta"
+        else f"{seconds * 1e3:,.{2 if seconds < 0.01 else 0}f} ms"
+    )
 
 
 def main():
@@ -165,7 +186,7 @@ def main():
                 continue
             # Tools take turns, so that a slow moment of the machine falls on all of them.
             rounds = [[bench.measure(tool, case)[0] for tool in bench.tools] for _ in range(args.rounds)]
-            ours, *peers = (each[0] and statistics.median(each) for each in zip(*rounds, strict=True))
+            ours, *peers = (median(each) for each in zip(*rounds, strict=True))
             ratio = f"{min(filter(None, peers)) / ours:.1f}" if any(peers) else ""
             cells = [case.name, *(written(seconds, case.unit) for seconds in (ours, *peers)), ratio]
             print(f"| {' | '.join(cells)} |", flush=True)

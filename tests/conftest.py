@@ -1,3 +1,4 @@
+import json
 import os
 
 import pytest
@@ -55,4 +56,31 @@ def restart(server):
 def lab(server, restart):
     """The stand-in as provider `lab`. A default answer costs $0.00002: 10 tokens in and 5 out."""
     restart()
+    return server
+
+
+def instance_of(schema):
+    if "anyOf" in schema or "enum" in schema:
+        return instance_of(schema["anyOf"][0]) if "anyOf" in schema else schema["enum"][0]
+    if schema["type"] == "object":
+        return {name: instance_of(field) for name, field in schema["properties"].items()}
+    return {"string": "text", "integer": 1, "number": 0.5, "boolean": True, "array": []}[schema["type"]]
+
+
+def schema_in(body):
+    if isinstance(body, dict):
+        found = body.get("schema") or body.get("responseJsonSchema")
+        return found or next(filter(None, map(schema_in, body.values())), None)
+    return None
+
+
+@pytest.fixture
+def hosted(server, monkeypatch):
+    """OpenAI and Anthropic lead to a stand-in that fits any schema, other hosts to a proxy that refuses."""
+    for provider, path in (("OPENAI", "/v1"), ("ANTHROPIC", "")):
+        monkeypatch.setenv(f"{provider}_API_KEY", "test-key")
+        monkeypatch.setenv(f"{provider}_BASE_URL", server.url + path)
+    for name, value in (("http_proxy", server.url), ("https_proxy", server.url), ("no_proxy", "127.0.0.1")):
+        monkeypatch.setenv(name, value)
+    server.handler = lambda seen: json.dumps(instance_of(s)) if (s := schema_in(seen.body)) else "positive"
     return server

@@ -1,6 +1,5 @@
 """The manual's examples run, and its reference is current. Run this module to rewrite the reference."""
 
-import json
 import re
 from pathlib import Path
 
@@ -21,8 +20,8 @@ PYTHON_BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 def reference():
     head = (
-        "# Reference\n\nGenerated from the options' definitions. In Python and in llm_magic.toml, `--max-tokens 5` is"
-        "\n`max_tokens=5`, `--no-replay` is `replay=False`, and `--tool` is `tools`."
+        "# Reference\n\nGenerated from the options' definitions. In Python and in llm_magic.toml,\n"
+        "`--max-tokens 5` is `max_tokens=5`, `--no-replay` is `replay=False`, and `--tool` is `tools`."
     )
     commands = [about(name, command) for name, command in COMMANDS.items() if command.options]
     return "\n\n".join([head, overview(COMMANDS), *commands]) + "\n"
@@ -32,32 +31,8 @@ def test_the_reference_is_current():
     assert REFERENCE.read_text() == reference(), "Run `python -m tests.test_docs`."
 
 
-def instance_of(schema):
-    if "anyOf" in schema or "enum" in schema:
-        return instance_of(schema["anyOf"][0]) if "anyOf" in schema else schema["enum"][0]
-    if schema["type"] == "object":
-        return {name: instance_of(field) for name, field in schema["properties"].items()}
-    return {"string": "text", "integer": 1, "number": 0.5, "boolean": True, "array": []}[schema["type"]]
-
-
-def schema_in(body):
-    if isinstance(body, dict):
-        found = body.get("schema") or body.get("responseJsonSchema")
-        return found or next(filter(None, map(schema_in, body.values())), None)
-    return None
-
-
 @pytest.fixture
-def shell(server, monkeypatch):
-    """The hosted providers all lead to the stand-in, and any other host to a proxy that refuses."""
-    for provider, path in (("OPENAI", "/v1"), ("ANTHROPIC", "")):
-        monkeypatch.setenv(f"{provider}_API_KEY", "test-key")
-        monkeypatch.setenv(f"{provider}_BASE_URL", server.url + path)
-    monkeypatch.setenv("GOOGLE_API_KEY", "test-key")
-    monkeypatch.setenv("GOOGLE_GEMINI_BASE_URL", server.url)
-    for name, value in (("http_proxy", server.url), ("https_proxy", server.url), ("no_proxy", "127.0.0.1")):
-        monkeypatch.setenv(name, value)
-    server.handler = lambda seen: json.dumps(instance_of(s)) if (s := schema_in(seen.body)) else "positive"
+def shell(hosted):
     figure = Figure()
     figure.subplots().plot([3, 1, 4])
     reviews = pd.read_csv(ROOT / "notebooks/reviews.csv")
@@ -68,7 +43,7 @@ def shell(server, monkeypatch):
         "sales": pd.DataFrame({"amount": range(60)}),
         "reviews": reviews,
     }
-    shell = InteractiveShell.instance(user_ns=variables)
+    shell = InteractiveShell.instance(user_ns=variables | {"key": "test-key"})
     shell.run_line_magic("load_ext", "llm_magic")
     yield shell
     InteractiveShell.clear_instance()
@@ -104,9 +79,9 @@ def test_the_public_names():
     assert all(issubclass(getattr(llm, name), llm.LLMError) for name in errors)
     assert {"Refusal", "BudgetExceeded", "ContextOverflow"} <= set(errors)
     assert " ".join(name for name in llm.__all__ if name not in errors) == (
-        "Estimate Reply ToolCall Usage aask aeach artifact ask budget compare each forget history layer layers "
-        "load_ipython_extension models optimize price provider providers reprice run_tools save summary test "
-        "trust usage"
+        "Estimate Reply ToolCall Usage aask aeach artifact ask budget compare each forget history layer "
+        "layers load_ipython_extension models optimize price provider providers reprice run_tools save "
+        "summary test trust usage"
     )
 
 

@@ -27,7 +27,10 @@ class Client:
             chat.register_tool(shared.lookup)
         if self.case["table"]:
             prompt += shared.table(self.case["table"]).to_csv(index=False)
-        return chat, [prompt, *(chatlas.content_image_url(shared.data_url(i)) for i in shared.images(self.case))]
+        return chat, [
+            prompt,
+            *(chatlas.content_image_url(shared.data_url(i)) for i in shared.images(self.case)),
+        ]
 
     def ask(self, prompt):
         chat, parts = self._start(prompt)

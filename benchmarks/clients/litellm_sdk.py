@@ -21,7 +21,11 @@ class Client:
         self.case = case
         self.request = {"model": MODELS[case["wire"]], "api_base": case["url"], "api_key": "benchmark-key"}
         if case["wire"] == "converse":
-            self.request |= {"aws_region_name": "us-east-1", "aws_access_key_id": "a", "aws_secret_access_key": "b"}
+            self.request |= {
+                "aws_region_name": "us-east-1",
+                "aws_access_key_id": "a",
+                "aws_secret_access_key": "b",
+            }
         if case["answer"] == "schema":
             self.request["response_format"] = shared.verdict()
         if case["answer"] == "tools":

@@ -17,14 +17,20 @@ class Client:
 
     def ask(self, prompt):
         messages = shared.chat_messages(self.case, prompt)
-        return self.blocking.chat.completions.create(model="small", messages=messages).choices[0].message.content
+        return (
+            self.blocking.chat.completions.create(model="small", messages=messages).choices[0].message.content
+        )
 
     async def aask(self, prompt):
         if self.case["wire"] == "openai-responses":
-            response = await self.client.responses.create(model="small", input=prompt, stream=self.case["stream"])
+            response = await self.client.responses.create(
+                model="small", input=prompt, stream=self.case["stream"]
+            )
             if not self.case["stream"]:
                 return response.output_text
-            return "".join([event.delta async for event in response if event.type == "response.output_text.delta"])
+            return "".join(
+                [event.delta async for event in response if event.type == "response.output_text.delta"]
+            )
         chat = self.client.chat.completions
         request = {"model": "small", "messages": shared.chat_messages(self.case, prompt)}
         if self.case["stream"]:

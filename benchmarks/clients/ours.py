@@ -29,7 +29,9 @@ class Client:
         return (await llm.aask(prompt, **self.options)).text
 
     def rows(self, prompts):
-        return self._checked(llm.each(prompts, "{item}", concurrency=self.case["concurrency"], **self.options))
+        return self._checked(
+            llm.each(prompts, "{item}", concurrency=self.case["concurrency"], **self.options)
+        )
 
     async def arows(self, prompts):
         out = await llm.aeach(prompts, "{item}", concurrency=self.case["concurrency"], **self.options)

@@ -83,5 +83,5 @@ async def in_parallel(ask, prompts, concurrency):
         for prompt in waiting:
             answers.append(await ask(prompt))
 
-    await asyncio.gather(*(worker() for _ in range(concurrency)))
+    await asyncio.wait_for(asyncio.gather(*(worker() for _ in range(concurrency))), 30)
     return answers

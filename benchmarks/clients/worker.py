@@ -19,7 +19,10 @@ RUN = os.urandom(4).hex()
 
 def prompts(count):
     """Never the same twice, so that nothing is replayed."""
-    return [f"Classify this review ({RUN} {next(numbers)}): the parcel came late, but whole." for _ in range(count)]
+    return [
+        f"Classify this review ({RUN} {next(numbers)}): the parcel came late, but whole."
+        for _ in range(count)
+    ]
 
 
 def measure(client, case, loop):
@@ -42,7 +45,8 @@ def measure(client, case, loop):
 
     width = case["concurrency"]
     run(prompts(width))  # imports and connections
-    count = case["count"] or max(width, int(1 / run(prompts(4 * width if width > 1 else 1))))
+    seconds = 6 if case["delay_ms"] else 0.7
+    count = case["count"] or max(1, round(seconds / run(prompts(2 * width)) / width)) * width
     batch = prompts(count)
     if case["replayed"]:
         run(batch)
@@ -54,10 +58,12 @@ def main():
     warnings.simplefilter("ignore")
     logging.getLogger("asyncio").disabled = True
     module, loop = importlib.import_module(sys.argv[1]), asyncio.new_event_loop()
+    clients = []  # kept, since collecting one closes sockets whose numbers the next has taken over
     for line in sys.stdin:
         case = json.loads(line)
         try:
-            seconds = measure(module.Client(case), case, loop)
+            clients.append(module.Client(case))
+            seconds = measure(clients[-1], case, loop)
         except shared.Unsupported:
             seconds = None
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024

@@ -116,9 +116,12 @@ class RowPrompts:
                 + "."
             )
         self._layout += ending
-        self._is_text = all(isinstance(item, str | int) for item in self._layout) and all(
+        is_text = all(isinstance(item, str | int) for item in self._layout) and all(
             isinstance(filling, str | RowFault) for column in fillings for filling in column
         )
+        # For prompts of text alone, which most are.
+        formats = (item.replace("%", "%%") if isinstance(item, str) else "%s" for item in self._layout)
+        self._format = "".join(formats) if is_text else None
         numbers: dict[tuple[Filling, ...], int] = {}
         # For each row, the number of its prompt among the distinct ones.
         self.of_row = np.fromiter(
@@ -186,10 +189,11 @@ class RowPrompts:
         for filling in row:
             if type(filling) is RowFault:
                 raise InputError(filling.message)
-        items: list[Any] = [row[item] if type(item) is int else item for item in self._layout]
-        if self._is_text:
-            prompt: str | tuple[Part, ...] = "".join(items)
+        prompt: str | tuple[Part, ...]
+        if self._format is not None:
+            prompt = self._format % row
         else:
+            items = [row[item] if isinstance(item, int) else item for item in self._layout]
             prompt = content(
                 piece for item in items for piece in (item if isinstance(item, tuple) else (item,))
             )
