@@ -59,7 +59,7 @@ CASES = [
     Case("`each`, 200 ms replies, 256 at once", delay_ms=200, concurrency=256),
     *(
         one_call(
-            f"CPU in a stream, {wire}", interface="async", unit="delta", wire=wire, stream=True, deltas=5_000
+            f"CPU in a stream, {wire}", interface="async", unit="delta", wire=wire, stream=True, deltas=2_000
         )
         for wire in WIRES
     ),

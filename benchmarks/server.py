@@ -29,7 +29,11 @@ def response(path, asks_stream, has_result):
         return 0, b"HTTP/1.1 404 Not Found\r\nContent-Length: 2\r\n\r\n{}"
     wire, stream = known[0][0], asks_stream if known[0][1] is None else known[0][1]
     kind, delay, deltas = path.split("/")[1].split("-")
-    text = ['{"label": "positive", "score": 0.5}'] if kind == "schema" else ["ok "] * int(deltas)
+    text = (
+        ['{"label": "positive", "score": 0.5}']
+        if kind == "schema"
+        else [f"w{n % 97} " for n in range(int(deltas))]
+    )
     answer = Answer(text, usage=USAGE)
     if kind == "tools" and not has_result:
         answer = Answer("", tool_calls=[("lookup", {"word": "RESULT"})], usage=USAGE)

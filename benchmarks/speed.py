@@ -74,7 +74,17 @@ class Bench:
         compileall.compile_dir(ROOT / "llm_magic", quiet=1)  # as pip does on installing
         address = self.url(Case(""))
         os.environ.update(OPENAI_API_KEY="benchmark-key", OPENAI_BASE_URL=address, OPENAI_API_BASE=address)
-        os.environ.update(LITELLM_LOCAL_MODEL_COST_MAP="True", AWS_EC2_METADATA_DISABLED="true")
+        # LiteLLM would fetch these from the web.
+        bundled = (
+            "MODEL_COST_MAP",
+            "ANTHROPIC_BETA_HEADERS",
+            "AUTOROUTER_PRESETS",
+            "BLOG_POSTS",
+            "POLICY_TEMPLATES",
+        )
+        os.environ.update(
+            {f"LITELLM_LOCAL_{name}": "True" for name in bundled}, AWS_EC2_METADATA_DISABLED="true"
+        )
         os.environ["LLM_MAGIC_HOME"] = self.new_home()
 
     def new_home(self):
