@@ -37,6 +37,7 @@ _IDLE_SECONDS = 4
 _CROSSING_SECONDS = 1.0
 # This much is written without waiting for the server to read it.
 _PIECE = 2**15
+_UPLOAD_PIECE = 2**18
 
 # Gives the headers for a method, URL and body. Each redirect asks again, as a signature covers the URL.
 Signer = Callable[[str, str, bytes], dict[str, str]]
@@ -208,9 +209,9 @@ async def _upload(protocol: ResponseHandler, writer: StreamWriter, body: bytes) 
     """The silence that ends a request is counted from the last piece that the server took."""
     view = memoryview(body)
     with suppress(OSError):  # the reader meets the same fault, or the server's reason for it
-        for start in range(0, len(view), _PIECE):
+        for start in range(0, len(view), _UPLOAD_PIECE):
             protocol.start_timeout()
-            await writer.write(view[start : start + _PIECE])
+            await writer.write(view[start : start + _UPLOAD_PIECE])
 
 
 def _redirected(url: str, response: RawResponseMessage) -> str:

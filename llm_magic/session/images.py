@@ -60,13 +60,23 @@ class Images:
     def __init__(self, store: Store, *, to_disk: bool) -> None:
         self._store = store
         self._to_disk = to_disk
+        # One request's worth of what was just added, which need not be read back and verified.
+        self._at_hand: dict[str, bytes] = {}
+        self._room = MAX_IMAGE_BYTES
+
+    def load(self, artifact: Artifact) -> bytes:
+        return self._at_hand.get(artifact.sha256) or self._store.image(artifact.sha256)
 
     def add(self, value: Any, mime_type: str | None = None) -> Artifact:
         if is_descriptor(value):
             return self.find(value, mime_type)
         data = _image_bytes(value)
         kind, width, height = _identify(data, mime_type)
-        return Artifact(self._store.add_image(data, to_disk=self._to_disk), kind, len(data), width, height)
+        sha256 = self._store.add_image(data, to_disk=self._to_disk)
+        if len(data) <= self._room:
+            self._at_hand[sha256] = data
+            self._room -= len(data)
+        return Artifact(sha256, kind, len(data), width, height)
 
     def find(self, reference: object, mime_type: str | None = None) -> Artifact:
         """A stored image, by its descriptor or URI."""

@@ -47,7 +47,7 @@ class Sender:
         return size_of(form.size + json_bytes, messages, images, has_tools)
 
     def prepare(self, request: Request) -> Prepared:
-        return self._plan.connection.prepare(request, self._profile, self._session.store.image_of)
+        return self._plan.connection.prepare(request, self._profile, self._plan.images.load)
 
     async def _inspect(self) -> None:
         """Only a call that is really sent asks the server about its model."""

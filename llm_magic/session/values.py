@@ -97,6 +97,8 @@ def _whole_cells(table: Any) -> Any:
         if dtype == "object" and any(getattr(cell, "ndim", 0) for cell in frame.iloc[:, position]):
             cells = [as_text(cell) if getattr(cell, "ndim", 0) else cell for cell in frame.iloc[:, position]]
             frame.isetitem(position, cells)
+        elif dtype == "float64":  # Python writes the same digits as numpy, several times as fast
+            frame.isetitem(position, frame.iloc[:, position].astype(object))
     return frame
 
 

@@ -11,7 +11,7 @@ import msgspec
 import platformdirs
 
 from llm_magic.core.errors import InputError, LLMError
-from llm_magic.core.messages import ARTIFACT_PREFIX, Artifact
+from llm_magic.core.messages import ARTIFACT_PREFIX
 from llm_magic.store.database import Database
 from llm_magic.store.records import Call, Context, Outcome, Version
 
@@ -30,6 +30,7 @@ class Store:
         self.database = Database(folder / "store.sqlite")
         # Images of calls made with replay off, which must not reach the disk.
         self._private_images: dict[str, bytes] = {}
+        self._compared: set[str] = set()
         self._limits_used: set[int] = set()
 
     def record(self, context: Context, call: Call) -> None:
@@ -71,17 +72,22 @@ class Store:
         sha256 = hashlib.sha256(data).hexdigest()
         if not to_disk:
             self._private_images[sha256] = data
-        elif self._stored_image(sha256) != data:
+        elif not self._has_image(sha256, data):
             self.database.add("artifacts", sha256, (sha256, data))
             self.database.flush()
         return sha256
 
-    def image_of(self, artifact: Artifact) -> bytes:
-        return self.image(artifact.sha256)
+    def _has_image(self, sha256: str, data: bytes) -> bool:
+        """Its bytes are compared once, so that a damaged copy is replaced."""
+        if sha256 in self._compared:
+            return bool(self.database.find("SELECT 1 FROM artifacts WHERE sha256 = ?", sha256))
+        self._compared.add(sha256)
+        return self._stored_image(sha256) == data
 
     def image(self, sha256: str) -> bytes:
         data = self._private_images.get(sha256) or self._stored_image(sha256)
         if data is None or hashlib.sha256(data).hexdigest() != sha256:
+            self._compared.discard(sha256)
             state = "not in the store" if data is None else "damaged in the store"
             raise InputError(f"{ARTIFACT_PREFIX}{sha256} is {state}. Pass the image itself again.")
         return data

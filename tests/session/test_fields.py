@@ -80,6 +80,7 @@ def test_an_unknown_name_raises_before_anything_is_evaluated(sent, lab, field):
     [
         (pd.DataFrame({"a": [1, 2]}, index=pd.Index(["p", "q"], name="k")), "k,a\np,1\nq,2"),
         (pd.DataFrame({"a": [5, 6, 7]}).tail(1), ",a\n2,7"),
+        (pd.DataFrame({"a": [0.1, None, 1e-7, 2.0], "b": 1}), "a,b\n0.1,1\n,1\n1e-07,1\n2.0,1"),
         (pd.Series(["w" * 300]), "value\n" + "w" * 300),
         (np.arange(2000), json.dumps(list(range(2000)))),
         (pd.Index(range(500)), json.dumps(list(range(500)))),
@@ -88,7 +89,7 @@ def test_an_unknown_name_raises_before_anything_is_evaluated(sent, lab, field):
         ({"t": pd.DataFrame({"a": [1]})}, '{"t": [{"a": 1}]}'),
         (np.array(["2027-01-02"], "datetime64[D]"), '["2027-01-02"]'),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_value_goes_whole(sent, value, text):
     assert sent("{value}", value=value) == text
