@@ -15,7 +15,7 @@ from llm_magic.session.shorthand import parse_shorthand
 # Takes decoded JSON, and gives the typed value or raises ValueError.
 Validate = Callable[[Any], Any]
 
-_FENCED = re.compile(r"```[\w-]*\s*(.*?)```", re.DOTALL)
+_FENCED = re.compile(r"```[\w-]*+\s*+(.*?)```", re.DOTALL)
 # Providers want an object at the root, so anything else is asked for under this key.
 _WRAPPER = "items"
 

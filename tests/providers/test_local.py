@@ -177,6 +177,14 @@ def test_an_engine_that_died_is_started_again():
     assert llm.ask("two", model=MODEL, max_tokens=1).usage.output_tokens == 1
 
 
+def test_where_memory_is_limited_an_idle_model_is_unloaded(monkeypatch):
+    monkeypatch.setenv("MEM_LIMIT", str(2**31))
+    monkeypatch.setattr("llm_magic.adapters.providers.local.provider.IDLE_SECONDS", 0.1)
+    llm.ask("one", model=MODEL, max_tokens=1)
+    assert psutil.wait_procs(engines(), timeout=60)[1] == []
+    assert llm.ask("two", model=MODEL, max_tokens=1).usage.output_tokens == 1
+
+
 def test_a_missing_engine_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "mistralrs", None)
     with pytest.raises(llm.ConfigError, match="`local` extra"):

@@ -69,6 +69,12 @@ def test_json_in_a_fence_is_parsed(lab):
     assert llm.ask("x", json=True).data == {"a": 1}
 
 
+def test_a_long_fence_that_never_closes_is_an_invalid_answer(lab):
+    lab.handler = lambda seen: "```" + "a" * 300_000
+    with pytest.raises(llm.InvalidAnswer):
+        llm.ask("x", json=True)
+
+
 def test_a_cut_off_answer_is_not_bought_again(lab):
     lab.queue(Answer('{"a', stop="length"))
     with pytest.raises(llm.InvalidAnswer, match="--max-tokens"):

@@ -26,6 +26,8 @@ from llm_magic.core.request import WireName
 DEFAULT_OUTPUT = 1024
 # The share of memory that loaded models may fill before the longest unused one is dropped.
 _MEMORY_SHARE = 0.55
+# In a container of limited memory, as on Binder, the next notebook needs the room.
+IDLE_SECONDS = 30.0
 _SHORTENED = (
     "The model rambled past its output limit, so it answered again with its texts and lists held short."
 )
@@ -77,6 +79,7 @@ class Local(Connection):
         self._engines: dict[str, Engine] = {}
         # One answer takes all the cores that it may, so calls take turns.
         self._turn = asyncio.Lock()
+        self._idle: asyncio.TimerHandle | None = None
 
     @property
     def display_address(self) -> str:
@@ -128,6 +131,18 @@ class Local(Connection):
             raise
         finally:
             draft.activity = ""
+            if self._idle:
+                self._idle.cancel()
+            if os.environ.get("MEM_LIMIT"):
+                self._idle = asyncio.get_running_loop().call_later(IDLE_SECONDS, self._unload_if_idle)
+
+    def _unload_if_idle(self) -> None:
+        if not self._turn.locked():
+            self._unload()
+
+    def _unload(self) -> None:
+        while self._engines:
+            self._engines.popitem()[1].stop()
 
     async def models(self) -> list[ModelInfo]:
         self._require_engine()
@@ -144,8 +159,7 @@ class Local(Connection):
 
     async def close(self) -> None:
         await super().close()
-        while self._engines:
-            self._engines.popitem()[1].stop()
+        self._unload()
 
     async def _report(self, model: str) -> Json | None:
         self._require_engine()
