@@ -60,7 +60,7 @@ def test_a_total_with_an_unknown_price_is_unknown_beside_its_known_part(lab):
     llm.ask("hi")
     llm.ask("hi", model="lab/acme-1")
     totals = llm.usage(by="layer")
-    assert totals.loc["default", ["cost", "known_cost", "unpriced"]].tolist() == approx(
+    assert totals[["cost", "known_cost", "unpriced"]].loc["default"].tolist() == approx(
         [math.nan, 2e-5, 1], nan_ok=True
     )
     assert "$0.00002 + 1 unpriced call" in totals.note

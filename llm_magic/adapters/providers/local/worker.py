@@ -84,7 +84,8 @@ class Model:
             which(model_id=str(folder)),  # type: ignore[arg-type]
             # Eight bits take a third of the memory. An image is mostly prompt, which they read slower.
             in_situ_quant=None if self.sees or "quantization_config" in config else "Q8_0",
-            prefix_cache_n=2,
+            # Its prefix cache grows by 10 MB or more with each call, whatever its limit.
+            prefix_cache_n=0,
             token_source="none",
         )
 
