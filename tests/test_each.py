@@ -165,3 +165,9 @@ def test_a_prompt_tried_with_ask_is_not_paid_for_again_by_each(lab):
     llm.ask("Classify: a")
     llm.each(["a", "b"], "Classify: {item}")
     assert [seen.prompt for seen in lab.requests] == ["Classify: a", "Classify: b"]
+
+
+def test_a_streamed_row_that_is_cut_is_tried_again_and_both_attempts_are_booked(lab):
+    lab.queue(Answer(["Once"], cut=True), "whole")
+    assert llm.each(["row"], "{item}", stream=True)["answer"].tolist() == ["whole"]
+    assert llm.usage()["estimated"].tolist() == [True, False]

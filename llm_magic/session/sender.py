@@ -81,7 +81,9 @@ class Sender:
             except ProviderError as error:
                 draft = reply.draft
                 retries = retries or Retries(self._plan.settings.retries, self._gate, self.patient)
-                wait = None if draft.text or draft.reasoning else retries.wait_after(error)
+                # Text that the user has watched arriving is kept. Nobody watches a row's.
+                is_shown = (draft.text or draft.reasoning) and not self.patient
+                wait = None if is_shown else retries.wait_after(error)
                 if wait is None:
                     self._book_rejection(error, draft)
                     raise
