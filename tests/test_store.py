@@ -3,10 +3,13 @@
 import contextlib
 import multiprocessing
 import os
+import random
+import signal
 import sqlite3
 import stat
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -14,7 +17,7 @@ import pytest
 
 import llm_magic as llm
 from llm_magic.session import session
-from tests.standin import Answer
+from tests.standin import Answer, Fault
 
 
 def script(server, code):
@@ -176,7 +179,9 @@ def test_its_files_are_private_whatever_the_umask(server, restart, home):
     finally:
         os.umask(before)
     modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in (home, *home.iterdir())}
-    assert modes == {"home": 0o700} | {f"store.sqlite{end}": 0o600 for end in ("", "-wal", "-shm")}
+    assert modes == {"home": 0o700, "claims": 0o600} | {
+        f"store.sqlite{end}": 0o600 for end in ("", "-wal", "-shm")
+    }
 
 
 def test_forget_says_so_where_a_reader_keeps_the_content_in_the_log(lab, home):
@@ -235,3 +240,60 @@ def test_a_forked_child_shares_the_store_and_outlives_its_parents_session(lab, r
     assert process.exitcode == 0
     restart()
     assert llm.ask("child").replayed and len(lab.requests) == 3
+
+
+def test_two_processes_that_ask_the_same_rows_at_once_pay_once(server):
+    server.handler = lambda seen: Answer(seen.prompt, delay=0.2)
+    code = """
+answers = llm.each(range(200), "{item}")
+assert answers["answer"].tolist() == list(map(str, range(200)))
+print(llm.budget().spent)
+"""
+    paid = [float(printed(process)) for process in [script(server, code) for _ in range(3)]]
+    assert len(server.requests) == 200 and sum(paid) == pytest.approx(200 * 0.00002)
+
+
+@pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP])
+def test_a_request_is_taken_over_from_a_process_that_dies_or_hangs(lab, monkeypatch, fate):
+    if fate == signal.SIGSTOP:
+        monkeypatch.setattr("llm_magic.session.flights.PATIENCE", 0.5)
+    lab.queue(Answer(delay=600))
+    process = script(lab, "llm.ask('hello')")
+    try:
+        while not lab.requests:
+            assert process.poll() is None
+            time.sleep(0.02)
+        threading.Timer(0.2, process.send_signal, [fate]).start()
+        assert llm.ask("hello").text == "pong"
+    finally:
+        process.kill()
+        process.communicate()
+
+
+def test_a_failed_call_leaves_its_request_free_for_other_processes(lab):
+    lab.queue(Fault(400))
+    with pytest.raises(llm.ProviderError):
+        llm.ask("hello")
+    assert printed(script(lab, "print(llm.ask('hello').text)")) == "pong\n"
+
+
+def test_rows_that_were_read_ahead_give_way_to_newer_answers_and_to_forget(lab):
+    rows = list(range(300))
+    for _ in range(2):
+        llm.each(rows[:100] if lab.requests else rows, "{item}", concurrency=1)
+    lab.handler = lambda seen: "new"
+    llm.each([101], "{item}", fresh=True)
+    assert llm.each([101, 102], "{item}")["answer"].tolist() == ["new", "pong"]
+    printed(script(lab, "llm.each([103], '{item}', fresh=True)"))
+    assert llm.each(rows[103:110], "{item}")["answer"].tolist() == ["new", *["pong"] * 6]
+    llm.forget()
+    assert llm.each(rows, "{item}", dry_run=True).stored == 0
+
+
+@pytest.mark.parametrize("count", [49, 50, 51, 1234])
+def test_each_row_replays_its_own_answer_in_any_order_and_is_booked(lab, count):
+    lab.handler = lambda seen: seen.prompt
+    rows = [str(n) for n in range(count)]
+    for order in (rows, rows, rows[::-1], random.Random(0).sample(rows, count)):
+        assert llm.each(order, "{item}")["answer"].tolist() == order
+    assert len(lab.requests) == count and len(llm.usage()) == 4 * count

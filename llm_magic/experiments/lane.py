@@ -118,15 +118,16 @@ class Lane:
             await self._work(job, stop, only_one_call)
 
     async def _work(self, job: Job[Any], stop: Callable[[LLMError], None], only_one_call: bool) -> None:
-        worker, dialogue = asyncio.current_task(), self._dialogue
+        worker, dialogue, form = asyncio.current_task(), self._dialogue, self.plan.first_turn
         assert worker
         for count in itertools.count(1):
             if (task := next(self._tasks, None)) is None:
                 return
             reply = None
             try:
-                reply = self._running[worker] = dialogue.new_reply(self._conversation(task))
-                await dialogue.run(reply, task % self._samples, job)
+                conversation = self._conversation(task)
+                reply = self._running[worker] = dialogue.new_reply(conversation)
+                await dialogue.run(reply, dialogue.turn(form, conversation), task % self._samples, job)
             except LLMError as error:
                 if error.fatal or self._is_every_rows_fault(error):
                     stop(error)

@@ -13,7 +13,7 @@ from llm_magic.session.dialogue import Dialogue, abandon
 from llm_magic.session.estimate import Estimate
 from llm_magic.session.loop import Job, Tick
 from llm_magic.session.options import AskOptions
-from llm_magic.session.plan import Plan, encoded
+from llm_magic.session.plan import Plan
 from llm_magic.session.session import Session
 from llm_magic.session.values import Piece, content
 
@@ -43,13 +43,13 @@ class Question:
         elif plan.options.messages is None or all(message.role == "system" for message in conversation):
             raise InputError("The prompt is empty. Write one, or give `messages`.")
         self.reply = self.dialogue.new_reply(conversation)
-        self._key = plan.first_turn.key(encoded(conversation))
+        self._turn = self.dialogue.turn(plan.first_turn, conversation)
 
     def take_sample(self) -> None:
-        self._sample = self.dialogue.plan.scope.take_sample(self._key)
+        self._sample = self.dialogue.plan.scope.take_sample(self._turn.key)
 
     def give_back_sample(self) -> None:
-        self.dialogue.plan.scope.give_back(self._key, self._sample)
+        self.dialogue.plan.scope.give_back(self._turn.key, self._sample)
 
     def estimate(self) -> Estimate:
         estimate = Estimate(self.dialogue.plan.name)
@@ -59,7 +59,7 @@ class Question:
     async def answer(self, job: Job[Any]) -> None:
         plan, reply = self.dialogue.plan, self.reply
         try:
-            await self.dialogue.run(reply, self._sample, job)
+            await self.dialogue.run(reply, self._turn, self._sample, job)
         except BaseException as error:
             self.error = error
             abandon(reply, error)

@@ -1,10 +1,11 @@
 """The one call path: each turn is replayed or sent, tools run, and the answer is checked."""
 
-import asyncio
 import functools
 import math
 from collections.abc import Callable
 from typing import Any
+
+from msgspec import Struct
 
 from llm_magic.core.completion import Draft
 from llm_magic.core.errors import InvalidAnswer, Refusal, ToolError
@@ -20,6 +21,16 @@ from llm_magic.store.records import Outcome
 Messages = tuple[Message, ...]
 
 
+class Turn(Struct, gc=False):
+    """One request of a dialogue."""
+
+    form: Form
+    messages: Messages
+    json_bytes: int
+    # The same for all its samples.
+    key: bytes
+
+
 class Dialogue:
     """Serves one `ask`, or all the rows that `each` sends to one model."""
 
@@ -28,23 +39,26 @@ class Dialogue:
         self.sender = Sender(plan)
         # Marks a prefix for the provider's cache. That does not decide the answer, so it is not in the key.
         self.mark: Callable[[Messages], Messages] | None = None
-        self._store = plan.session.store
+        self._replies = plan.session.store.replies
 
     def new_reply(self, conversation: list[Message]) -> Reply:
         plan = self.plan
         return Reply(plan.route, plan.profile.wire, plan.first_turn.request, conversation)
 
-    def sendable(self, form: Form, conversation: list[Message]) -> Messages:
-        for message in conversation:
+    def turn(self, form: Form, conversation: list[Message]) -> Turn:
+        messages = tuple(conversation)
+        for message in messages:
             if message.native is not None:
                 profile = self.plan.profile
                 origin = self.plan.origin(profile.wire)
-                return unsealed(conversation, origin, form.request, bound=profile.thinking_is_bound)
-        return tuple(conversation)
+                messages = unsealed(conversation, origin, form.request, bound=profile.thinking_is_bound)
+                break
+        messages_json = encoded(messages)
+        return Turn(form, messages, len(messages_json), form.key(messages_json))
 
-    def key(self, form: Form, messages_json: bytes, sample: int) -> bytes:
-        key, repeat = form.key(messages_json), self.plan.scope.repeat
-        return key + b"%d.%d" % (repeat, sample) if sample or repeat else key
+    def key(self, turn: Turn, sample: int) -> bytes:
+        repeat = self.plan.scope.repeat
+        return turn.key + b"%d.%d" % (repeat, sample) if sample or repeat else turn.key
 
     def stored(self, key: bytes) -> Outcome | None:
         plan = self.plan
@@ -54,26 +68,22 @@ class Dialogue:
         )
         if fresh or not plan.replay:
             return None
-        return self._store.replay(key, plan.max_tokens, plan.settings.max_tokens is None)
+        return self._replies.find(key, plan.max_tokens, plan.settings.max_tokens is None)
 
-    async def run(self, reply: Reply, sample: int, job: Job[Any]) -> None:
-        """Take turns until `reply` holds the answer."""
-        plan, form, repaired = self.plan, self.plan.first_turn, False
+    async def run(self, reply: Reply, turn: Turn, sample: int, job: Job[Any]) -> None:
+        """Take turns, from this one on, until `reply` holds the answer."""
+        plan, form, repaired = self.plan, turn.form, False
         while True:
-            messages = self.sendable(form, reply.conversation)
-            messages_json = encoded(messages)
-            key = self.key(form, messages_json, sample)
+            key = self.key(turn, sample)
             if outcome := self.stored(key):
-                self._replay(outcome, reply)
-                if plan.scope.purchases is not None:
-                    plan.scope.purchases.setdefault((key, plan.max_tokens), outcome.cost)
+                self._replay(key, outcome, reply)
             else:
-                outcome = await self._send(key, form, messages, len(messages_json), reply)
+                outcome = await (self._send_once if plan.replay else self._send)(key, turn, reply)
             completion = outcome.completion
-            turn = Message("assistant", completion.text, completion.tool_calls)
+            said = Message("assistant", completion.text, completion.tool_calls)
             if completion.native is not None:
-                turn = sealed(turn, completion.native, plan.origin(outcome.wire), form.request, messages)
-            reply.conversation.append(turn)
+                said = sealed(said, completion.native, plan.origin(outcome.wire), form.request, turn.messages)
+            reply.conversation.append(said)
 
             if completion.stop_reason == "refusal":
                 raise self._refusal(reply, completion.refusal)
@@ -94,15 +104,17 @@ class Dialogue:
                 except ValueError as fault:
                     self._ask_again(reply, str(fault), repaired)
                     repaired = True
-            reply.draft = Draft()
+            reply.draft, turn = Draft(), self.turn(form, reply.conversation)
 
-    def _replay(self, outcome: Outcome, reply: Reply) -> None:
-        completion = outcome.completion
+    def _replay(self, key: bytes, outcome: Outcome, reply: Reply) -> None:
+        plan, completion = self.plan, outcome.completion
         # The model may have been given a price since, and an experiment weighs mixes at today's.
-        if math.isnan(outcome.cost) or (self.plan.scope.mix is not None and self.plan.settings.price):
+        if math.isnan(outcome.cost) or (plan.scope.mix is not None and plan.settings.price):
             outcome.cost = self.sender.meter.price(completion.usage, outcome.guessed)
-        self.plan.session.ledger.book(
-            self.plan.context,
+        if plan.scope.purchases is not None:
+            plan.scope.purchases.setdefault((key, plan.max_tokens), outcome.cost)
+        plan.session.ledger.book(
+            plan.context,
             completion.usage,
             outcome.cost,
             outcome.latency,
@@ -112,31 +124,27 @@ class Dialogue:
         )
         reply.add(outcome, replayed=True)
 
-    async def _send(
-        self, key: bytes, form: Form, messages: Messages, json_bytes: int, reply: Reply
-    ) -> Outcome:
-        plan, in_flight = self.plan, self.plan.session.in_flight
-        flight = (key, plan.max_tokens)
-        while flight in in_flight:  # the same request is on its way: wait, and pay once
-            landed = asyncio.get_running_loop().create_future()
-            in_flight[flight].append(landed)
-            await landed
-            if outcome := self.stored(key):
-                self._replay(outcome, reply)
-                return outcome
-        in_flight[flight] = []
+    async def _send_once(self, key: bytes, turn: Turn, reply: Reply) -> Outcome:
+        """Where the same request is on its way already, its answer serves both."""
+        plan, flights = self.plan, self.plan.session.flights
+        await flights.begin(key, reply.draft)
+        outcome = None
         try:
-            outcome = await self.sender.send(
-                form, self.mark(messages) if self.mark else messages, json_bytes, reply
-            )
-            if plan.replay:
-                self._store.keep(key, plan.max_tokens, outcome)
-            if (purchases := plan.scope.purchases) is not None:
-                purchases[flight] = purchases.get(flight, 0.0) + outcome.cost
+            if outcome := self.stored(key):
+                self._replay(key, outcome, reply)
+            else:
+                outcome = await self._send(key, turn, reply)
+                self._replies.keep(key, plan.max_tokens, outcome)
+            return outcome
         finally:
-            for landed in in_flight.pop(flight):
-                if not landed.done():
-                    landed.set_result(None)
+            flights.end(key, is_answered=outcome is not None)
+
+    async def _send(self, key: bytes, turn: Turn, reply: Reply) -> Outcome:
+        messages = self.mark(turn.messages) if self.mark else turn.messages
+        outcome = await self.sender.send(turn.form, messages, turn.json_bytes, reply)
+        if (purchases := self.plan.scope.purchases) is not None:
+            bought = (key, self.plan.max_tokens)
+            purchases[bought] = purchases.get(bought, 0.0) + outcome.cost
         reply.add(outcome, replayed=False)
         return outcome
 

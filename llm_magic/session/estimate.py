@@ -9,7 +9,6 @@ from llm_magic.core.completion import Usage
 from llm_magic.core.messages import Json, Message
 from llm_magic.core.money import dollars
 from llm_magic.session.dialogue import Dialogue
-from llm_magic.session.plan import encoded
 from llm_magic.session.reply import written_request
 
 
@@ -27,10 +26,10 @@ class Estimate(Struct):
 
     def add(self, dialogue: Dialogue, conversation: list[Message], sample: int) -> None:
         sender, form = dialogue.sender, dialogue.plan.first_turn
-        messages = dialogue.sendable(form, conversation)
-        messages_json = encoded(messages)
-        size = sender.measure(form, messages, len(messages_json))
-        stored = dialogue.stored(dialogue.key(form, messages_json, sample))
+        turn = dialogue.turn(form, conversation)
+        messages = turn.messages
+        size = sender.measure(form, messages, turn.json_bytes)
+        stored = dialogue.stored(dialogue.key(turn, sample))
         limit = sender.window.wanted if stored else sender.window.fit(size, messages)
         request = structs.replace(form.request, messages=messages, max_tokens=limit)
         if not self.calls:
@@ -41,7 +40,7 @@ class Estimate(Struct):
             return
         if form.request.extra:
             limit = sender.prepare(request).output_limit or limit
-        fewest = len(messages_json) // 6
+        fewest = turn.json_bytes // 6
         most = sender.meter.most(size, limit)
         least = sender.meter.price(Usage(input_tokens=fewest, output_tokens=1), None)
         self.input_tokens = (self.input_tokens[0] + fewest, self.input_tokens[1] + size.most)

@@ -92,8 +92,11 @@ class Ledger:
             return
         self._timer.cancel()
         self._timer = None
-        if not self._store.database.flush():
-            self._schedule(FLUSH_SECONDS / 5 if self._store.database.locked else 1.0)
+        database = self._store.database
+        if not database.flush():
+            self._schedule(FLUSH_SECONDS / 5 if database.locked else 1.0)
+        if not (self._timer and database.locked):  # nobody should wait for a full disk
+            self._store.claims.drop_answered()
         self._changed()
 
     async def commit(self) -> str | None:

@@ -1,6 +1,5 @@
 """All that one kernel or script holds: settings, store, ledger, budget and conversations."""
 
-import asyncio
 import atexit
 import functools
 import logging
@@ -14,6 +13,7 @@ from typing import Any
 from llm_magic.adapters.providers import Connection
 from llm_magic.session.budget import Budget
 from llm_magic.session.chats import Chat
+from llm_magic.session.flights import Flights
 from llm_magic.session.gate import Gate
 from llm_magic.session.ledger import Ledger
 from llm_magic.session.loop import block_on, has_started
@@ -36,8 +36,7 @@ class Session:
         self.budget = Budget()
         self.prices = PriceList(self.store)
         self.chats: dict[str, Chat] = {}
-        # Requests being sent now, each with the identical ones that wait for its answer.
-        self.in_flight: dict[tuple[bytes, int], list[asyncio.Future[None]]] = {}
+        self.flights = Flights(self.store.claims)
         self._gates: dict[tuple[Connection, str], Gate] = {}
         self._learned: dict[str, Any] = {}
         self._told: set[str] = set()
@@ -116,7 +115,7 @@ class Session:
         # With no loop nothing was opened, and at exit it is too late to start one.
         if has_started() and "settings" in vars(self):
             block_on(disconnect)
-        self.store.database.close()
+        self.store.close()
 
 
 _current: list[Session] = []

@@ -1,7 +1,6 @@
 """What is kept between kernels: the ledger, replies, images and learned facts."""
 
 import hashlib
-import math
 import os
 import sqlite3
 from pathlib import Path
@@ -12,13 +11,10 @@ import platformdirs
 
 from llm_magic.core.errors import InputError, LLMError
 from llm_magic.core.messages import ARTIFACT_PREFIX
+from llm_magic.store.claims import Claims
 from llm_magic.store.database import Database
-from llm_magic.store.records import Call, Context, Outcome, Version
-
-# SQLite stores NaN as NULL, and Python's driver binds it five times as fast as None.
-_NULLS: dict[Any, Any] = {None: math.nan}
-_encode = msgspec.msgpack.Encoder().encode
-_decode_outcome = msgspec.msgpack.Decoder(Outcome).decode
+from llm_magic.store.records import Call, Context, Version
+from llm_magic.store.replies import Replies
 
 
 def home() -> Path:
@@ -28,45 +24,20 @@ def home() -> Path:
 class Store:
     def __init__(self, folder: Path) -> None:
         self.database = Database(folder / "store.sqlite")
+        self.replies = Replies(self.database)
+        self.claims = Claims(folder / "claims")
         # Images of calls made with replay off, which must not reach the disk.
         self._private_images: dict[str, bytes] = {}
         self._compared: set[str] = set()
-        self._limits_used: set[int] = set()
 
     def record(self, context: Context, call: Call) -> None:
-        self.database.add("contexts", context.id, context)
-        self.database.add("calls", call[:2], tuple(map(_NULLS.get, call, call)))
+        if context.id not in self.database.waiting["contexts"]:
+            self.database.add("contexts", context.id, context)
+        self.database.add("calls", call.number, call)
 
     def add_version(self, version: Version) -> None:
         self.database.add("versions", (version.run, version.name), version)
         self.database.flush()
-
-    def keep(self, key: bytes, max_tokens: int, outcome: Outcome) -> None:
-        self._limits_used.add(max_tokens)
-        self.database.add("replies", (key, max_tokens), (key, max_tokens, _encode(outcome)))
-
-    def replay(self, key: bytes, max_tokens: int, is_default: bool) -> Outcome | None:
-        """The answer stored under this limit, or else one that ended by itself under a lower limit.
-
-        So raising the limit for a few cut-off rows does not buy all the others again. A limit that nobody
-        chose takes any answer that ended by itself, so `ask` and `each` share theirs.
-        """
-        unwritten = self.database.waiting["replies"]
-        waiting = (
-            [row[1:] for n in self._limits_used if (row := unwritten.get((key, n)))] if unwritten else []
-        )
-        found = self.database.find("SELECT max_tokens, reply FROM replies WHERE key = ?", key)
-        if waiting or len(found) > 1:
-            found = sorted(dict(found + waiting).items(), key=lambda row: abs(row[0] - max_tokens))
-        for limit, reply in found:
-            if limit <= max_tokens or is_default:
-                try:
-                    outcome = _decode_outcome(reply)
-                except msgspec.DecodeError:
-                    continue  # Damaged on disk. Asking again replaces it.
-                if limit == max_tokens or outcome.completion.stop_reason != "length":
-                    return outcome
-        return None
 
     def add_image(self, data: bytes, *, to_disk: bool) -> str:
         sha256 = hashlib.sha256(data).hexdigest()
@@ -96,7 +67,7 @@ class Store:
         return self._value("artifacts", "SELECT * FROM artifacts WHERE sha256 = ?", sha256)
 
     def learn(self, name: str, value: Any) -> None:
-        self.database.add("facts", name, (name, _encode(value)))
+        self.database.add("facts", name, (name, msgspec.msgpack.encode(value)))
         self.database.flush()
 
     def fact(self, name: str) -> Any:
@@ -109,9 +80,14 @@ class Store:
 
     def forget(self) -> int:
         self._private_images.clear()
+        self.replies.drop_read_ahead()
         try:
             return self.database.erase_content()
         except sqlite3.Error as error:
             raise LLMError(
                 f"Could not erase {self.database.path}: {error}. Stop other kernels, and try again."
             ) from None
+
+    def close(self) -> None:
+        self.database.close()
+        self.claims.close()

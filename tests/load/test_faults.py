@@ -37,6 +37,12 @@ def test_no_stored_answer_is_asked_for_again(ordeal):
     assert not any(run.asked_again for run in ordeal.runs.values())
 
 
+def test_no_row_is_answered_twice_but_those_in_flight_at_a_stop(ordeal):
+    whole = [run for name, run in ordeal.runs.items() if name not in ("interrupted", "killed")]
+    answered = [row for run in whole for row, fault, _ in run.requests if not fault]
+    assert len(answered) == len(set(answered))
+
+
 def test_the_ledger_agrees_with_the_bills(ordeal):
     for run in ordeal.runs.values():
         if run.killed_at:
