@@ -36,7 +36,7 @@ class Ledger:
         if labels not in self._contexts:
             # Random, so that processes need not agree on the next number.
             number = int.from_bytes(os.urandom(6))
-            self._contexts[labels] = Context(number, time.time(), self.kernel, *labels)
+            self._contexts.setdefault(labels, Context(number, time.time(), self.kernel, *labels))
         return self._contexts[labels]
 
     def book(

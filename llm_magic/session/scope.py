@@ -5,7 +5,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from msgspec import Struct, field
@@ -37,7 +37,7 @@ class Scope(Struct, kw_only=True):
     # What each distinct request of an experiment cost, whether it was sent now or by an earlier run.
     purchases: dict[tuple[bytes, int], float] | None = None
     # How often each request was asked in this run, and the numbers that failed calls gave back.
-    _asked: dict[bytes, int] = {}
+    _asked: dict[bytes, Iterator[int]] = {}
     _given_back: dict[bytes, list[int]] = {}
 
     @contextmanager
@@ -57,10 +57,11 @@ class Scope(Struct, kw_only=True):
 
     def take_sample(self, key: bytes) -> int:
         """A repeated `ask` is sampling: its nth repeat is a call of its own, and replays as the nth."""
+        # Each step is atomic, since a pipeline's threads share the scope. Dask could not pickle a `count`.
         if free := self._given_back.get(key):
-            return free.pop()
-        number = self._asked[key] = self._asked.get(key, -1) + 1
-        return number
+            with suppress(IndexError):
+                return free.pop()
+        return next(self._asked.setdefault(key, iter(range(sys.maxsize))))
 
     def give_back(self, key: bytes, number: int) -> None:
         """The call left no answer, so trying it again is not a new sample."""

@@ -69,9 +69,7 @@ class Session:
         # Limits that the user states are for the whole provider. Hosts set theirs per model.
         config = connection.config
         key = (connection, "" if config.requests_per_minute or config.tokens_per_minute else model)
-        if key not in self._gates:
-            self._gates[key] = Gate(config)
-        return self._gates[key]
+        return self._gates.get(key) or self._gates.setdefault(key, Gate(config))
 
     def learned(self, name: str) -> Any:
         """A stored fact that every call asks for, so it is read once."""

@@ -120,7 +120,8 @@ class Settings:
                 )
             steered = provider.standing != "own" and any(getattr(provider.config, f) for f in _OWN_ADDRESS)
             credentials = Credentials(provider.key, self._getenv, ambient=not steered)
-            self.connections[name] = connect(name, provider.config, credentials)
+            # Threads that get here together must all end with the same one.
+            self.connections.setdefault(name, connect(name, provider.config, credentials))
         return self.connections[name]
 
     def described(self, name: str) -> Connection:

@@ -1,10 +1,14 @@
 import asyncio
 import pickle
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from PIL import Image
 
 import llm_magic as llm
+from llm_magic.adapters import providers
+from llm_magic.session import session
 from tests.standin import Answer, Fault
 
 
@@ -137,3 +141,19 @@ def test_forget_leaves_no_trace_of_content_and_keeps_the_ledger(lab, restart, ho
 def test_a_reply_can_be_pickled_and_holds_no_key(lab):
     pickled = pickle.dumps(llm.ask("x", stream=True))
     assert pickle.loads(pickled).text == "pong" and b"lab-key-123" not in pickled
+
+
+def test_threads_that_start_together_each_get_a_sample_and_share_one_connection(lab, monkeypatch):
+    together = threading.Barrier(8)
+
+    def connect(*args):
+        together.wait(10)
+        return providers.connect(*args)
+
+    monkeypatch.setattr("llm_magic.session.settings.connect", connect)
+    with ThreadPoolExecutor(8) as pool:
+        used = set(pool.map(session.current().settings.connection, ["lab"] * 8))
+        monkeypatch.setattr("llm_magic.session.settings.connect", providers.connect)
+        replies = list(pool.map(llm.ask, ["x"] * 64))
+    assert len(used) == 1
+    assert len(lab.requests) == 64 and not any(reply.replayed for reply in replies)
