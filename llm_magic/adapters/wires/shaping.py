@@ -1,12 +1,12 @@
 """Steps that several wires share when they shape a body."""
 
-import binascii
 import hashlib
 import itertools
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import pybase64
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -17,7 +17,7 @@ from llm_magic.core.request import Tool
 
 SYSTEM_ROLES = ("system", "developer")
 # Gemini takes this, in base64, for a tool call that it did not sign.
-UNSIGNED = binascii.b2a_base64(b"skip_thought_signature_validator", newline=False).decode()
+UNSIGNED = pybase64.b64encode_as_string(b"skip_thought_signature_validator")
 _FILLER = Message("user", "(empty)")
 _DATA_URL = re.compile(r"data:([^;,]+)[^,]*;base64,")
 
@@ -56,7 +56,7 @@ def function_of(tool: Tool, schema_key: str) -> Json:
 
 
 def picture_of(image: Image, plan: Plan) -> Picture:
-    data = binascii.b2a_base64(plan.load_image(image.artifact), newline=False).decode()
+    data = pybase64.b64encode_as_string(plan.load_image(image.artifact))
     return Picture(image.artifact.mime_type, data, detail=image.detail)
 
 
