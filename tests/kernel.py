@@ -9,10 +9,10 @@ from jupyter_client import KernelManager
 
 @dataclass
 class Result:
-    """`outputs` is what a saved notebook would hold. `updates` counts the changes made in place."""
+    """`outputs` is what a saved notebook would hold. `updates` has each change made in place."""
 
     outputs: list = field(default_factory=list)
-    updates: int = 0
+    updates: list = field(default_factory=list)
     error: dict | None = None
     status: str = ""
 
@@ -60,7 +60,7 @@ class Kernel:
                 break
             if kind == "update_display_data":
                 displays[content["transient"]["display_id"]].update(content)
-                result.updates += 1
+                result.updates.append(content["data"])
             elif kind == "error":
                 result.error = content
             elif kind in ("display_data", "execute_result", "stream"):

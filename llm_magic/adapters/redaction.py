@@ -10,6 +10,8 @@ from llm_magic.core.completion import Completion, Draft
 from llm_magic.core.messages import ToolCall
 
 MASK = "[redacted]"
+# Fewer of a key's first characters tell nothing, and may be the end of an ordinary word.
+_TELLING_LENGTH = 8
 # What stands before a credential where a server quotes a request.
 _LABEL = r"""((?i:bearer |(?:key|token|authorization)\\*["']?\s?[:=]\s?\\*["']?))"""
 
@@ -76,10 +78,24 @@ class Redactor:
                 return self._in_answers.sub(lambda m: (m[1] if m.lastindex else "") + MASK, text)
         return text
 
+    def arriving(self, text: str) -> str:
+        """An answer so far, without an end that may turn out to be the start of a key."""
+        text = self.answer(text)
+        return text[: len(text) - self._key_begun(text)]
+
+    def _key_begun(self, text: str) -> int:
+        """How many of a key's first characters the text ends with."""
+        keys = (key for key in self._keys if not _could_be_prose(key))
+        return max((n for key in keys for n in range(1, len(key)) if text.endswith(key[:n])), default=0)
+
     def draft(self, draft: Draft) -> None:
+        """For a call that has ended, perhaps in the middle of a key."""
         for pieces in (draft.text, draft.reasoning):
             whole = "".join(pieces)
-            if (clean := self.answer(whole)) != whole:
+            clean = self.answer(whole)
+            if clean and (begun := self._key_begun(clean)) >= _TELLING_LENGTH:
+                clean = clean[:-begun] + MASK
+            if clean != whole:
                 pieces[:] = [clean]
 
     def completion(self, completion: Completion) -> bool:

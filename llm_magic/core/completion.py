@@ -1,6 +1,6 @@
 """What a model gave back for one request."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 from msgspec import Struct, structs
@@ -66,3 +66,5 @@ class Draft(Struct):
     headers: Mapping[str, str] | None = None
     # What is holding the answer up, such as a model's download.
     activity: str = ""
+    # Makes text fit to show before the call has ended: a server may echo the key.
+    clean: Callable[[str], str] = str

@@ -68,9 +68,9 @@ def _finished(reply: Reply) -> str:
 
 
 def _arriving(question: Question) -> str:
-    reply, plan = question.reply, question.dialogue.plan
-    text, reasoning = "".join(reply.draft.text), "".join(reply.draft.reasoning)
-    state = reply.draft.activity or ("Writing" if text else "Thinking" if reasoning else "Waiting")
+    draft, plan = question.reply.draft, question.dialogue.plan
+    text, reasoning = draft.clean("".join(draft.text)), draft.clean("".join(draft.reasoning))
+    state = draft.activity or ("Writing" if text else "Thinking" if reasoning else "Waiting")
     answer = code_block(text, "") if plan.shape and text else render(text)
     return _reasoning(reasoning) + answer + small(f"{plan.name} · {state}…")
 
@@ -129,9 +129,10 @@ def _typing(reply: Reply) -> Iterator[Tick]:
 
     def tick() -> None:
         nonlocal activity
-        if reply.draft.text:
-            type_on("".join(reply.draft.text))
-        elif activity != (activity := reply.draft.activity) and not typed:
+        draft = reply.draft
+        if draft.text:
+            type_on(draft.clean("".join(draft.text)))
+        elif activity != (activity := draft.activity) and not typed:
             print(f"\r\x1b[K{printable(activity)}\r", end="", file=sys.stderr, flush=True)
 
     try:

@@ -101,11 +101,26 @@ def test_an_interrupt_keeps_the_text_so_far(kernel, server):
     assert kernel.value("llm.usage()[['error', 'estimated']].values.tolist()") == [["Interrupted", True]]
 
 
+def test_a_key_that_is_echoed_is_not_shown_while_the_answer_arrives(kernel, server):
+    server.queue(
+        Answer(["Hello. ", "You sent lab-", "key-1", "23 to me", ", and lab-key-12"], delta_delay=0.3)
+    )
+    result = kernel.run("%%llm\nhi")
+    arriving = str([update for update in result.updates if "Writing" in update["text/html"]])
+    assert "You sent [redacted] to me" in arriving and "lab-" not in arriving
+
+
+def test_a_stream_that_is_cut_inside_a_key_keeps_none_of_it(kernel, server):
+    server.queue(Answer(["You sent ", "lab-key-12"], cut=True))
+    result = kernel.attempt("%%llm\nhi")
+    assert "You sent [redacted]" in result.html and "lab-key" not in str(result)
+
+
 def test_a_flood_of_deltas_is_throttled_and_ends_exact(kernel, server):
     deltas = [f"{number % 100:02} " for number in range(20_000)]
     server.queue(Answer(deltas))
     result = kernel.run("%%llm\ncount")
-    assert result.updates < 200
+    assert len(result.updates) < 200
     assert "".join(deltas).strip() in result.html
 
 

@@ -202,6 +202,7 @@ class Remote(Connection):
     ) -> Any:
         for may_renew in (True, False):
             grant = await self._grant(wire)
+            draft.clean = grant.redactor.arriving
             try:
                 return await self._request(url, body, grant, response, draft, timeout)
             except ProviderError as caught:
