@@ -1,6 +1,10 @@
-"""Amounts of money, written for people."""
+"""Amounts of money and counts, written for people."""
 
 import math
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def dollars(amount: float | None) -> str:
@@ -19,4 +23,11 @@ def total_dollars(known: float, unpriced: int) -> str:
     """A total that may include calls with no price."""
     if not unpriced:
         return dollars(known)
-    return f"{dollars(known)} + {unpriced:,} unpriced call{'s' * (unpriced != 1)}"
+    return f"{dollars(known)} + {counted(unpriced, 'unpriced call')}"
+
+
+def partly_known(known: float, unpriced: int) -> str:
+    """A total in few words. It never reads as 0 where a price is missing."""
+    if not unpriced:
+        return dollars(known)
+    return f"{dollars(known)} + unknown" if known else "unknown"

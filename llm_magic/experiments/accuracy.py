@@ -9,8 +9,8 @@ import pandas as pd
 from llm_magic.core.errors import InputError, suggest
 from llm_magic.experiments.frames import Frame
 from llm_magic.experiments.row_prompts import Columns
+from llm_magic.experiments.scores import wilson
 
-Z_95 = 1.959964
 _TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
 
@@ -59,17 +59,6 @@ def _plain(value: Any) -> Any:
     except ValueError:
         return text
     return number if number is not None and abs(number) < 2**53 else text
-
-
-def wilson(share: float, count: int) -> tuple[float, float]:
-    """A 95% interval for a share, which stays sound near 0 and 1 and for few rows."""
-    if not count:
-        return math.nan, math.nan
-    spread = Z_95**2 / count
-    half = Z_95 * math.sqrt(share * (1 - share) / count + spread / (4 * count))
-    return max(0.0, (share + spread / 2 - half) / (1 + spread)), min(
-        1.0, (share + spread / 2 + half) / (1 + spread)
-    )
 
 
 def summary(answers: pd.DataFrame) -> pd.DataFrame:

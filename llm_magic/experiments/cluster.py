@@ -4,7 +4,6 @@ import asyncio
 import math
 import re
 import time
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from distributed import Client, Queue, default_client
 from msgspec import Struct, structs
 
 from llm_magic.core.errors import InputError, LLMError
-from llm_magic.experiments.each import ROWS_SHOWN, Each, Progress
+from llm_magic.experiments.each import ROWS_SHOWN, Brief, Each, Progress
 from llm_magic.experiments.frames import Answers
 from llm_magic.experiments.partition import (
     POLL_SECONDS,
@@ -30,9 +29,7 @@ from llm_magic.experiments.partition import (
     send,
 )
 from llm_magic.session.estimate import Estimate
-from llm_magic.session.fields import Namespace
 from llm_magic.session.loop import Job
-from llm_magic.session.options import EachOptions
 from llm_magic.session.scope import new_id
 from llm_magic.session.session import Session
 from llm_magic.session.template import Field, names_in, parse
@@ -43,26 +40,18 @@ _LIMITS = ("requests_per_minute", "tokens_per_minute")
 _COUNTS = ("total", "done", "failed", "replayed")
 
 
-def each_of_dask(
-    session: Session,
-    data: Any,
-    text: str,
-    names: Sequence[str | None],
-    options: EachOptions,
-    variables: Mapping[str, Any],
-    evaluate_in: Namespace | None,
-) -> Each:
+def each_of_dask(session: Session, data: Any, brief: Brief) -> Each:
     """With no cluster to run on, or only the first rows to ask, the rows come to the notebook."""
-    if options.limit is not None:
-        data = data.head(options.limit, npartitions=-1)
+    if brief.options.limit is not None:
+        data = data.head(brief.options.limit, npartitions=-1)
     else:
         try:
             client = default_client()
         except ValueError:
             data = data.compute()
         else:
-            return ClusterEach(client, session, data, text, names, options, variables, evaluate_in)
-    return Each(session, data, text, names, options, variables, evaluate_in)
+            return ClusterEach(client, session, data, brief)
+    return Each(session, data, brief)
 
 
 class _Attempt(Struct):
@@ -76,26 +65,18 @@ class _Attempt(Struct):
 
 
 class ClusterEach(Each):
-    def __init__(
-        self,
-        client: Client,
-        session: Session,
-        data: Any,
-        text: str,
-        names: Sequence[str | None],
-        options: EachOptions,
-        variables: Mapping[str, Any],
-        evaluate_in: Namespace | None,
-    ) -> None:
+    def __init__(self, client: Client, session: Session, data: Any, brief: Brief) -> None:
         # Planned on no rows, so that a fault in the prompt or the settings is refused in the notebook.
-        super().__init__(session, data._meta, text, names, options, variables, evaluate_in)
+        super().__init__(session, data._meta, brief)
         self._client, self._partitions = client, data.to_delayed()
-        named = {name for item in parse(text) if isinstance(item, Field) for name in _names(item)}
+        named = {name for item in parse(brief.text) if isinstance(item, Field) for name in _names(item)}
         named -= set(self.prompts.columns.names())
+        evaluate_in = brief.evaluate_in
         used = {name: evaluate_in[name] for name in named if evaluate_in and name in evaluate_in}
         scope = self.lanes[0].plan.scope
         self._inbox = f"llm-{new_id()}"
-        task = Task(self._inbox, text, list(names), options, used, evaluate_in is not None, scope)
+        brief = structs.replace(brief, variables=used, evaluate_in=None if evaluate_in is None else used)
+        task = Task(self._inbox, brief, scope)
         try:
             self._parcel = Parcel(pickled(task))
         except Exception as error:

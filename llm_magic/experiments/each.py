@@ -4,26 +4,26 @@ import asyncio
 import enum
 import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from llm_magic.core.errors import InputError, LLMError
 from llm_magic.experiments.accuracy import correct, expectations
 from llm_magic.experiments.frames import Answers
 from llm_magic.experiments.lane import Lane
 from llm_magic.experiments.row_prompts import RowPrompts
-from llm_magic.session.ask import unpriced_note
 from llm_magic.session.estimate import Estimate
 from llm_magic.session.fields import Namespace
 from llm_magic.session.images import is_image
 from llm_magic.session.loop import Job, Tick
 from llm_magic.session.options import EachOptions
 from llm_magic.session.plan import Plan
+from llm_magic.session.prices import unpriced_note
 from llm_magic.session.session import Session
 from llm_magic.session.shapes import ANY_OBJECT
 from llm_magic.session.values import summary
@@ -54,18 +54,21 @@ class Progress(Struct):
         return self.paid * (1 + rest), self.seconds * rest
 
 
+class Brief(Struct):
+    """What to ask of each row, and whom."""
+
+    text: str
+    names: list[str | None]
+    options: EachOptions
+    variables: Mapping[str, Any]
+    # Fields are evaluated only where this is given.
+    evaluate_in: Namespace | None
+
+
 class Each:
-    def __init__(
-        self,
-        session: Session,
-        data: Any,
-        text: str,
-        names: Sequence[str | None],
-        options: EachOptions,
-        variables: Mapping[str, Any],
-        evaluate_in: Namespace | None = None,
-    ) -> None:
-        """Fields are evaluated only where `evaluate_in` is given. Whatever can be refused is refused here."""
+    def __init__(self, session: Session, data: Any, brief: Brief) -> None:
+        """Whatever can be refused is refused here."""
+        text, names, options, variables, evaluate_in = structs.astuple(brief)
         if not isinstance(text, str) or not names:
             raise InputError("`each` takes the data, then the prompt as a string, and at least one model.")
         self._session = session

@@ -15,15 +15,6 @@ from llm_magic.session.prices import RateCard
 from llm_magic.session.session import current
 
 
-def rate_card(model: str) -> RateCard | None:
-    """The rates of provider/model-id: the user's own, else the listed ones."""
-    session = current()
-    if own := session.settings.model_facts.get(model, {}).get("price"):
-        return RateCard.of(own)
-    provider, _, model_id = model.partition("/")
-    return session.prices.card(session.settings.described(provider).price_source(model_id))
-
-
 def _prices(card: RateCard | None) -> dict[str, float]:
     rates = card.tiers[0] if card else None
     return {name + "_price": getattr(rates, name, float("nan")) for name in ("input", "output")}
@@ -58,7 +49,7 @@ def layers() -> pd.DataFrame:
         shown = {
             option: getattr(resolved, option) for option in resolved.__struct_fields__ if option != "price"
         }
-        rows[name] = {"model": model, "phase": resolved.phase, **_prices(rate_card(model))} | shown
+        rows[name] = {"model": model, "phase": resolved.phase, **_prices(current().rate_card(model))} | shown
     frame = pd.DataFrame.from_dict(rows, orient="index").rename_axis("layer")
     unset = [name for name in frame.columns[4:] if frame[name].isna().all()]
     result = Frame(frame.drop(columns=unset))
@@ -105,7 +96,7 @@ def models(provider: str | None = None) -> pd.DataFrame:
 
 def _model_row(connection: Connection, model: ModelInfo) -> dict[str, Any]:
     profile = connection.profile(model.id, "openai-chat")  # limits are the same on any wire
-    card = rate_card(f"{connection.name}/{model.id}") or (
+    card = current().rate_card(f"{connection.name}/{model.id}") or (
         RateCard.of(Price(*model.price)) if model.price else None
     )
     return {

@@ -14,14 +14,12 @@ import pandas as pd
 from llm_magic.core.errors import BudgetExceeded, ConfigError, InputError
 from llm_magic.core.money import dollars
 from llm_magic.experiments.evidence import SMALLEST_BLOCK, Choice, Evidence, Measured
-from llm_magic.experiments.listings import rate_card
 from llm_magic.experiments.mixes import Mix, check_runnable, read_choice, read_mix, with_default_model
 from llm_magic.experiments.scores import row_count
 from llm_magic.experiments.trial import Experiment, Report, Trial, in_words, total
-from llm_magic.session.ask import unpriced_note
 from llm_magic.session.loop import block_on
 from llm_magic.session.options import LayerOptions
-from llm_magic.session.prices import RateCard
+from llm_magic.session.prices import RateCard, unpriced_note
 from llm_magic.session.session import current
 
 MOST_CANDIDATES = 64
@@ -59,7 +57,7 @@ def _card(layer: str, options: LayerOptions) -> RateCard | None:
     """A model with no price is refused before anything is paid. A gateway may list one of its own."""
     settings = current().settings
     resolved = settings.resolve(layer, {layer: options})[1]
-    card = RateCard.of(resolved.price) if resolved.price else rate_card(str(resolved.model))
+    card = RateCard.of(resolved.price) if resolved.price else current().rate_card(str(resolved.model))
     provider, _, model = str(resolved.model).partition("/")
     if card is None and not block_on(lambda: settings.connection(provider).reported_price(model)):
         raise ConfigError(f"A search weighs costs. {unpriced_note(str(resolved.model))}")

@@ -1,6 +1,5 @@
 """A mix as the user writes it: for each layer, a model or a dict of layer options."""
 
-import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -12,8 +11,6 @@ from llm_magic.session.session import current
 from llm_magic.session.settings import MODEL_FACTS
 
 Mix = dict[str, LayerOptions]
-
-_NEEDS_NO_QUOTES = re.compile(r"\w[\w./:@-]*")
 
 
 def read_mix(written: Any, also_known: Collection[str] = ()) -> Mix:
@@ -73,17 +70,3 @@ def as_written(options: LayerOptions) -> Any:
 def describe(options: LayerOptions) -> str:
     settings = [f"{name}={value}" for name, value in given(options).items() if name != "model"]
     return " ".join(filter(None, [options.model, *settings]))
-
-
-def layer_line(layer: str, options: LayerOptions) -> str:
-    """The `%llm layer` line that sets these options, or the Python call where a line would need quoting."""
-    values = given(options)
-    if not all(_NEEDS_NO_QUOTES.fullmatch(str(value)) for value in values.values()):
-        return f"llm.layer({', '.join([repr(layer), *(f'{k}={v!r}' for k, v in values.items())])})"
-    words = ["%llm layer", layer, values.pop("model", "")]
-    for name, value in values.items():
-        flag = name.replace("_", "-")
-        words.append(
-            f"--{flag}" if value is True else f"--no-{flag}" if value is False else f"--{flag} {value}"
-        )
-    return " ".join(filter(None, words))

@@ -14,10 +14,11 @@ from llm_magic.experiments import scores
 from llm_magic.experiments.evidence import Choice, Evidence, Measured
 from llm_magic.experiments.frames import Frame, Result
 from llm_magic.experiments.measurer import Measurer, read_candidates
-from llm_magic.experiments.mixes import Mix, as_written, describe, layer_line, uncalled
+from llm_magic.experiments.mixes import Mix, as_written, describe, uncalled
 from llm_magic.experiments.scores import Interval
 from llm_magic.experiments.search import Aim, Search
 from llm_magic.experiments.trial import Experiment, Report, in_words
+from llm_magic.session.lines import layer_line
 from llm_magic.session.options import given
 from llm_magic.session.session import current
 
@@ -53,7 +54,7 @@ class Optimization(Result):
 
     def lines(self, mix: int | None = None) -> str:
         """The `%llm layer` lines that set the recommended mix, or the one of this number."""
-        return Lines("\n".join(layer_line(*item) for item in self._for_layers(mix).items()))
+        return Lines("\n".join(layer_line(name, given(own)) for name, own in self._for_layers(mix).items()))
 
     def use(self, mix: int | None = None) -> None:
         """Set the layers to the recommended mix, or to the one of this number."""

@@ -18,12 +18,10 @@ from msgspec import Struct, structs
 
 from llm_magic.core.errors import ConfigError, LLMError
 from llm_magic.core.messages import Json
-from llm_magic.experiments.each import Each, Progress
+from llm_magic.experiments.each import Brief, Each, Progress
 from llm_magic.session.estimate import Estimate
-from llm_magic.session.fields import Namespace
 from llm_magic.session.ledger import FLUSH_SECONDS, Ledger
 from llm_magic.session.loop import block_on
-from llm_magic.session.options import EachOptions
 from llm_magic.session.scope import Scope, new_id
 from llm_magic.session.session import Session
 from llm_magic.session.settings import Settings
@@ -37,11 +35,7 @@ Booking = tuple[Context, tuple[Any, ...], Json]
 
 class Task(Struct):
     inbox: str
-    text: str
-    names: list[str | None]
-    options: EachOptions
-    variables: Namespace
-    evaluates: bool
+    brief: Brief
     scope: Scope
 
 
@@ -182,8 +176,7 @@ class _Attempt:
         session.budget.cap, session.budget.set_by_user = grant.budget, grant.budget_set_by_user
         session.budget.advice = f"That is one Dask partition's share. {session.budget.advice}"
         with session.scoped(task.scope):
-            evaluate_in = task.variables if task.evaluates else None
-            run = Each(session, table, task.text, task.names, task.options, task.variables, evaluate_in)
+            run = Each(session, table, task.brief)
         for lane, address in zip(run.lanes, grant.addresses, strict=True):
             if lane.plan.address != address:
                 raise ConfigError(
@@ -193,7 +186,7 @@ class _Attempt:
         return run
 
     def _work(self, run: Each, result: Result) -> None:
-        if self._task.options.dry_run:
+        if self._task.brief.options.dry_run:
             result.estimates = run.estimates()
             return
         self._run = run

@@ -11,11 +11,9 @@ from llm_magic.core.errors import InputError, suggest
 from llm_magic.core.money import total_dollars
 from llm_magic.experiments.frames import Result
 from llm_magic.experiments.ledger_frames import Reach, calls, contexts
-from llm_magic.experiments.listings import rate_card
 from llm_magic.experiments.mixes import Mix, read_mix, uncalled
-from llm_magic.session.ask import unpriced_note
 from llm_magic.session.options import LayerOptions
-from llm_magic.session.prices import RateCard
+from llm_magic.session.prices import RateCard, unpriced_note
 from llm_magic.session.session import current
 
 if TYPE_CHECKING:
@@ -126,7 +124,7 @@ def _repriced(
     as_booked = model == group["model"].iloc[0] and not own_price and not loses_cache
     card = RateCard.of(choice.price) if choice.price else None
     if card is None and model.partition("/")[0] in settings.provider_names():
-        card = None if as_booked and not group["unpriced_before"].any() else rate_card(model)
+        card = None if as_booked and not group["unpriced_before"].any() else current().rate_card(model)
     if card is None:
         known, unpriced = (
             (group["known_cost"], group["unpriced_before"]) if as_booked else (0.0, group["calls"])

@@ -8,11 +8,11 @@ import numpy.typing as npt
 import pandas as pd
 
 from llm_magic.core.errors import InputError
-from llm_magic.experiments.accuracy import Z_95, wilson
 
 Floats = npt.NDArray[np.float64]
 Flags = npt.NDArray[np.bool_]
 
+Z_95 = 1.959964
 # Student's t for 1 to 4 degrees of freedom, where the series below is not yet exact.
 _T_95 = (12.706205, 4.302653, 3.182446, 2.776445)
 
@@ -99,6 +99,17 @@ def mean_interval(scores: Floats, binary: bool) -> Interval:
     if len(scores) < 2 or not _are_shares(scores):
         return Interval(mean, low, high)
     return Interval(mean, *(wilson(mean, len(scores)) if binary else (max(0.0, low), min(1.0, high))))
+
+
+def wilson(share: float, count: int) -> tuple[float, float]:
+    """A 95% interval for a share, which stays sound near 0 and 1 and for few rows."""
+    if not count:
+        return math.nan, math.nan
+    spread = Z_95**2 / count
+    half = Z_95 * math.sqrt(share * (1 - share) / count + spread / (4 * count))
+    return max(0.0, (share + spread / 2 - half) / (1 + spread)), min(
+        1.0, (share + spread / 2 + half) / (1 + spread)
+    )
 
 
 def _student(values: Floats) -> Interval:

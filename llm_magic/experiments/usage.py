@@ -10,7 +10,7 @@ from llm_magic.core.errors import InputError, suggest
 from llm_magic.core.money import total_dollars
 from llm_magic.experiments.frames import Result
 from llm_magic.experiments.ledger_frames import Reach, calls, contexts
-from llm_magic.session.ask import unpriced_note
+from llm_magic.session.prices import unpriced_note
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

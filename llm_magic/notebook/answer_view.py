@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from llm_magic.core.classes import is_a
 from llm_magic.notebook.markdown import code_block, render
 from llm_magic.notebook.output import Content, Output, div, fields_line, notes, page, printable, small, table
 from llm_magic.session.ask import Question
 from llm_magic.session.estimate import Estimate
-from llm_magic.session.images import is_a
 from llm_magic.session.loop import Tick
 from llm_magic.session.reply import Reply
 from llm_magic.session.scope import shell

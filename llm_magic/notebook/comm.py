@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
-from llm_magic.core.money import dollars
+from llm_magic.core.money import counted, dollars, partly_known
 from llm_magic.notebook.refresher import Refresher
 from llm_magic.session.budget import Budget
 
@@ -100,7 +100,8 @@ class _Broadcast:
 
         Starting it here would fix its folders too soon, and its imports could collide with the user's.
         """
-        session = next(iter(getattr(sys.modules.get("llm_magic.session.session"), "_current", ())), None)
+        started = getattr(sys.modules.get("llm_magic.session.session"), "started", None)
+        session = started and started()
         if session and session is not self._session:
             from llm_magic.session.totals import Totals
 
@@ -119,7 +120,9 @@ def _spend(budget: Budget, totals: "Totals | None") -> Spend:
         paid=partly_known(paid, unpriced),
         cap=None if cap is None else dollars(cap),
         used=None if cap is None else min(paid / cap, 1.0) if cap else 1.0,
-        unpriced=f"No price is known for {_calls(unpriced)}. Set one with %llm price." if unpriced else None,
+        unpriced=f"No price is known for {counted(unpriced, 'call')}. Set one with %llm price."
+        if unpriced
+        else None,
         phases=_groups(totals, lambda context: context.phase) if totals else [],
         models=_groups(totals, _model) if totals else [],
         recent=[_call(totals.contexts[c.context], c) for c in totals.recent(MAX_RECENT)] if totals else [],
@@ -139,7 +142,7 @@ def _groups(totals: "Totals", label: "Callable[[records.Context], str]") -> list
     return [
         Group(
             name=name,
-            calls=_calls(total.calls),
+            calls=counted(total.calls, "call"),
             cost=partly_known(total.cost, total.unpriced),
             share=total.cost / whole if whole else 0.0,
         )
@@ -161,16 +164,5 @@ def _call(context: "records.Context", call: "records.Call") -> Call:
     )
 
 
-def partly_known(known: float, unpriced: int) -> str:
-    """A total in few words. It never reads as 0 where a price is missing."""
-    if not unpriced:
-        return dollars(known)
-    return f"{dollars(known)} + unknown" if known else "unknown"
-
-
 def _model(context: "records.Context") -> str:
     return f"{context.provider}/{context.model}"
-
-
-def _calls(count: int) -> str:
-    return f"{count:,} call{'s' * (count != 1)}"

@@ -7,10 +7,10 @@ from IPython.core.completer import CompletionContext, SimpleCompletion, SimpleMa
 
 from llm_magic.adapters import catalog
 from llm_magic.adapters.providers import KINDS
+from llm_magic.core.classes import is_a
 from llm_magic.core.errors import LLMError
 from llm_magic.notebook.cell import FLAGS
 from llm_magic.notebook.commands import COMMANDS
-from llm_magic.session.images import is_a
 from llm_magic.session.session import current
 
 _MAGIC_LINE = re.compile(r"\s*(?:\w+\s*=\s*)?(%%?)llm\s(.*)")

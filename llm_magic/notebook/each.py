@@ -1,13 +1,13 @@
 """`llm.each` and `llm.aeach`, which show their progress where there is a notebook."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from llm_magic.experiments.each import Each
+from llm_magic.core.classes import is_a
+from llm_magic.experiments.each import Brief, Each
 from llm_magic.session.api import variables
 from llm_magic.session.fields import Namespace
-from llm_magic.session.images import is_a
 from llm_magic.session.loop import Tick
 from llm_magic.session.options import EachOptions, checked
 from llm_magic.session.scope import shell
@@ -20,12 +20,12 @@ def planned(
     data: Any, text: str, names: Models, options: dict[str, Any], evaluate_in: Namespace | None = None
 ) -> Each:
     models: list[Any] = list(names) if isinstance(names, list | tuple) else [names]
-    kind: Callable[..., Each] = Each
+    brief = Brief(text, models, checked(EachOptions, options), variables(), evaluate_in)
     if is_a(data, "dask.dataframe", "DataFrame") or is_a(data, "dask.dataframe", "Series"):
         from llm_magic.experiments.cluster import each_of_dask
 
-        kind = each_of_dask
-    return kind(current(), data, text, models, checked(EachOptions, options), variables(), evaluate_in)
+        return each_of_dask(current(), data, brief)
+    return Each(current(), data, brief)
 
 
 @contextmanager

@@ -35,13 +35,6 @@ _PYTHON_STRING = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'""")
 _SPACE = re.compile(r"\s*")
 
 
-def quote(text: str) -> str:
-    """`text` as one word of a line."""
-    if re.fullmatch(r"[\w@%+:,./][\w@%+=:,./-]*", text):
-        return text
-    return f"'{text}'" if '"' in text and "'" not in text else '"' + text.replace('"', '""') + '"'
-
-
 def split(line: str) -> list[Word]:
     words, position = [], 0
     while (position := _skip(line, position)) < len(line) and line[position] != "#":

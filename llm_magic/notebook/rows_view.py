@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 import pandas as pd
 
-from llm_magic.core.money import dollars, total_dollars
+from llm_magic.core.money import counted, dollars, total_dollars
 from llm_magic.experiments.accuracy import summary
 from llm_magic.experiments.each import ROWS_SHOWN, Each
 from llm_magic.experiments.frames import Answers
@@ -21,13 +21,9 @@ def _duration(seconds: float) -> str:
     return f"{seconds:.1f} s" if seconds < 60 else str(datetime.timedelta(seconds=round(seconds)))
 
 
-def _counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def _progress(run: Each) -> Content:
     now = run.progress()
-    parts = [f"{now.done:,} of {now.total:,}", _counted(now.failed, "error"), f"paid {dollars(now.paid)}"]
+    parts = [f"{now.done:,} of {now.total:,}", counted(now.failed, "error"), f"paid {dollars(now.paid)}"]
     if projection := now.projection():
         parts += [f"about {dollars(projection[0])} in all"] * (projection[0] > 0)
         parts.append(f"{_duration(projection[1])} left")
@@ -50,10 +46,10 @@ def _beside_their_columns(run: Each, frame: pd.DataFrame) -> pd.DataFrame:
 
 def _totals(run: Each, frame: pd.DataFrame) -> str:
     now, costs = run.progress(), frame["llm_cost"]
-    rows = _counted(len(frame), "row")
+    rows = counted(len(frame), "row")
     parts = [run.lanes[0].plan.name] if len(run.lanes) == 1 else []
     parts.append(f"Stopped with {rows} finished" if now.done < now.total else rows)
-    parts.append(_counted(int(frame["llm_error"].count()), "error"))
+    parts.append(counted(int(frame["llm_error"].count()), "error"))
     if now.replayed:
         parts.append(f"{now.replayed:,} replayed")
     parts.append(f"cost {total_dollars(costs.sum(), int(costs.isna().sum()))}")
@@ -64,7 +60,7 @@ def _result(run: Each, *, with_rows: bool) -> Content:
     frame, now = run.frame(), run.progress()
     line, filled = _totals(run, frame), fields_line(run.prompts.filled)
     commonest = frame["llm_error"].value_counts().head(3)
-    remarks = [*run.notices, *(f"{_counted(count, 'row')}: {text}" for text, count in commonest.items())]
+    remarks = [*run.notices, *(f"{counted(count, 'row')}: {text}" for text, count in commonest.items())]
     if now.done < now.total and run.lanes[0].plan.replay:
         remarks.append("Run it again to send only the rest.")
     tables = []

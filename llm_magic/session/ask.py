@@ -14,6 +14,7 @@ from llm_magic.session.estimate import Estimate
 from llm_magic.session.loop import Job, Tick
 from llm_magic.session.options import AskOptions
 from llm_magic.session.plan import Plan
+from llm_magic.session.prices import unpriced_note
 from llm_magic.session.session import Session
 from llm_magic.session.values import Piece, content
 
@@ -21,10 +22,6 @@ ANSWER_TOKENS = 16_384
 
 # Gives the prompt's pieces. It takes the plan, which knows where images are kept.
 Prompt = Callable[[Plan], list[Piece]]
-
-
-def unpriced_note(model: str) -> str:
-    return f"No price is known for {model}. Set one, in USD per million tokens: `%llm price {model} IN,OUT`."
 
 
 class Question:

@@ -7,9 +7,10 @@ from typing import Any, get_args
 
 import msgspec
 
+from llm_magic.core.classes import is_a
 from llm_magic.core.errors import InputError, suggest
 from llm_magic.core.messages import Detail, Image, Json, Message, Part, Role, Text, ToolCall, Verbatim
-from llm_magic.session.images import Images, descriptor, is_a
+from llm_magic.session.images import Images, descriptor
 from llm_magic.session.values import as_text
 
 # Holds a turn's opaque reasoning data, and where it may be sent.

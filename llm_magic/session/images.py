@@ -2,12 +2,12 @@
 
 import io
 import re
-import sys
 import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import PurePath
 from typing import Any
 
+from llm_magic.core.classes import is_a
 from llm_magic.core.errors import InputError
 from llm_magic.core.messages import ARTIFACT_PREFIX, Artifact, Image, Json, Message
 from llm_magic.session.options import MAX_IMAGE_BYTES, CallOptions
@@ -16,11 +16,6 @@ from llm_magic.store.store import Store
 _FORMATS = ("PNG", "JPEG", "WEBP", "GIF")
 _MOST_DRAWINGS = 10
 _URI = re.compile(re.escape(ARTIFACT_PREFIX) + "([0-9a-f]{64})")
-
-
-def is_a(value: object, module: str, name: str) -> bool:
-    """`isinstance` that imports nothing: where the module is not loaded, nothing is one of its classes."""
-    return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
 def _figure(value: Any) -> Any:

@@ -174,3 +174,7 @@ def _next_change(constraint: Any, now: datetime) -> float:
     else:
         moments = []
     return min((moment.timestamp() for moment in moments if moment > now), default=math.inf)
+
+
+def unpriced_note(model: str) -> str:
+    return f"No price is known for {model}. Set one, in USD per million tokens: `%llm price {model} IN,OUT`."

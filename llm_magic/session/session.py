@@ -17,7 +17,7 @@ from llm_magic.session.flights import Flights
 from llm_magic.session.gate import Gate
 from llm_magic.session.ledger import Ledger
 from llm_magic.session.loop import block_on, has_started
-from llm_magic.session.prices import PriceList
+from llm_magic.session.prices import PriceList, RateCard
 from llm_magic.session.scope import Cells, Scope
 from llm_magic.session.settings import Settings
 from llm_magic.session.settings_file import DotEnv, SettingsFiles
@@ -70,6 +70,13 @@ class Session:
         config = connection.config
         key = (connection, "" if config.requests_per_minute or config.tokens_per_minute else model)
         return self._gates.get(key) or self._gates.setdefault(key, Gate(config))
+
+    def rate_card(self, model: str) -> RateCard | None:
+        """The rates of provider/model-id: the user's own, else the listed ones."""
+        if own := self.settings.model_facts.get(model, {}).get("price"):
+            return RateCard.of(own)
+        provider, _, model_id = model.partition("/")
+        return self.prices.card(self.settings.described(provider).price_source(model_id))
 
     def learned(self, name: str) -> Any:
         """A stored fact that every call asks for, so it is read once."""
@@ -126,6 +133,11 @@ def current() -> Session:
             if not _current:
                 _current.append(Session())
     return _current[0]
+
+
+def started() -> Session | None:
+    """The session, without starting one."""
+    return next(iter(_current), None)
 
 
 @atexit.register

@@ -8,9 +8,10 @@ from typing import Any
 
 import msgspec
 
+from llm_magic.core.classes import is_a
 from llm_magic.core.errors import InputError
 from llm_magic.core.messages import Detail, Image, Part, Text
-from llm_magic.session.images import Images, is_a, is_image
+from llm_magic.session.images import Images, is_image
 
 Piece = str | Image
 # How Python writes an object that says nothing of itself, such as a generator or a group-by.

@@ -6,7 +6,6 @@ import pytest
 from pytest import approx
 
 import llm_magic as llm
-from llm_magic.experiments.listings import rate_card
 from llm_magic.session.scope import Scope
 from llm_magic.session.session import current
 from tests.standin import Answer, Fault
@@ -94,7 +93,7 @@ def test_cached_tokens_cost_the_input_rate_without_a_cache_or_a_cache_rate(lab):
 
 
 def test_each_call_is_priced_at_its_own_tier(lab):
-    card = rate_card("openai/gpt-5.4")
+    card = current().rate_card("openai/gpt-5.4")
     edge = card.tiers[1].above
     used = [llm.Usage(input_tokens=n, cache_read_tokens=50, output_tokens=99) for n in (100, edge, edge + 1)]
     for usage in used:

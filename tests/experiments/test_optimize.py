@@ -103,7 +103,7 @@ def test_free_models_and_settings_can_be_searched_and_a_default_covers_the_calle
 ):
     free = [{"model": model, "price": (0, 0), "system": "Be brief."} for model in BOTH]
     found = llm.optimize(two_steps, {"default": free}, data=rows, score=right, budget=0)
-    assert found.lines().startswith("llm.layer('triage', system='Be brief.'")
+    assert found.lines().startswith("llm.layer('triage', 'lab/big', system='Be brief.'")
     found.use()
     assert llm.layers()["model"].to_dict() == {
         "default": "lab/small",

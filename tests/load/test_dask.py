@@ -62,6 +62,14 @@ def test_answers_usage_and_spend_come_back_once_and_then_replay(client, lab):
     assert [llm.budget().spent, llm.usage()["paid"].sum()] == pytest.approx([40 * CALL] * 2)
 
 
+def test_a_comparison_runs_each_mix_on_the_workers_and_shows_its_cost(client, lab):
+    llm.price("lab/big", (10, 20))
+    mixes = {"small": "lab/small", "big": "lab/big"}
+    compared = llm.compare(lambda rows: llm.each(table(rows), "{text}"), mixes, data=8, score=len)
+    assert collections.Counter(seen.model for seen in lab.requests) == {"small": 8, "big": 8}
+    assert compared["cost"].tolist() == pytest.approx([8 * CALL, 80 * CALL])
+
+
 def test_schemas_tools_and_several_models_travel(client, lab):
     @dataclasses.dataclass
     class Verdict:

@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 
 from llm_magic import LLMError
 from llm_magic.notebook.cell import FLAGS
-from llm_magic.notebook.line import parse, quote, split
+from llm_magic.notebook.line import parse, split
 from llm_magic.session import template
+from llm_magic.session.lines import quote
 from llm_magic.session.shapes import shape_of
 
 quick = settings(derandomize=True, deadline=None, max_examples=int(os.environ.get("FUZZ_EXAMPLES", 300)))

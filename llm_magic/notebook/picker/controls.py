@@ -9,10 +9,10 @@ from html import escape
 from typing import Any, get_origin
 
 import ipywidgets as widgets
-import msgspec
 
 from llm_magic.core.errors import ConfigError, LLMError
-from llm_magic.session.options import Option, Price
+from llm_magic.session.lines import typed_as
+from llm_magic.session.options import Option
 
 Widget = Any  # ipywidgets has no types
 
@@ -149,7 +149,7 @@ class OptionBox:
             put(self.widget, options=[(otherwise, ""), *self._choices], value="" if value is None else value)
         else:
             # An empty placeholder would not replace the one that is showing.
-            put(self.widget, value=as_text(value), placeholder=otherwise or " ")
+            put(self.widget, value=typed_as(value), placeholder=otherwise or " ")
 
     @property
     def value(self) -> Any:
@@ -167,21 +167,6 @@ class OptionBox:
         if self._option.base is int:
             return value.strip().replace(",", "")
         return value if self._option.name in _MULTILINE else value.strip()
-
-
-def as_text(value: Any) -> str:
-    if isinstance(value, Price):
-        rates = list(msgspec.structs.astuple(value))
-        while rates[-1] is None:
-            rates.pop()
-        return ",".join(as_text(value.input if rate is None else rate) for rate in rates)
-    if isinstance(value, bool):
-        return "on" if value else "off"
-    if isinstance(value, dict):
-        return json.dumps(value, ensure_ascii=False, default=str)
-    if isinstance(value, float):
-        return repr(value).removesuffix(".0")
-    return "" if value is None else str(value)
 
 
 def columns(about: str, figures: str) -> str:

@@ -10,7 +10,6 @@ from llm_magic.core.errors import ConfigError, ModelNotFound
 from llm_magic.notebook.picker.controls import (
     Note,
     OptionBox,
-    as_text,
     box,
     button,
     failure,
@@ -21,6 +20,7 @@ from llm_magic.notebook.picker.controls import (
     styled,
 )
 from llm_magic.notebook.picker.models import SEPARATOR, Facts, Models
+from llm_magic.session.lines import typed_as
 from llm_magic.session.options import LayerOptions, describe
 from llm_magic.session.settings import MODEL_FACTS, Settings
 
@@ -110,12 +110,12 @@ class LayerEditor:
         if any(value != held[0] for value in held):
             return "mixed"
         if not is_set and held[0] is not None:
-            return as_text(held[0]) + ("" if name == "phase" else " (inherited)")
+            return typed_as(held[0]) + ("" if name == "phase" else " (inherited)")
         price = self._detected.price
         detected = {
             "max_input_tokens": self._detected.window and f"{self._detected.window:,}",
             "max_output_tokens": self._detected.max_output and f"{self._detected.max_output:,}",
-            "price": price and ",".join(as_text(round(rate, 6)) for rate in price),
+            "price": price and ",".join(typed_as(round(rate, 6)) for rate in price),
         }.get(name)
         if detected:
             return f"{detected} (detected)"

@@ -7,7 +7,6 @@ from msgspec import Struct
 from llm_magic.adapters.providers import Connection, ModelInfo
 from llm_magic.core.errors import LLMError
 from llm_magic.core.money import dollars
-from llm_magic.experiments.listings import rate_card
 from llm_magic.session.loop import block_on
 from llm_magic.session.session import Session
 
@@ -68,7 +67,7 @@ class Models:
         with suppress(LLMError):  # a cloud's model whose wire is not known is still worth listing
             profile = connection.profile(model_id, None)
             window, max_output = window or profile.window, max_output or profile.max_output
-        card = rate_card(f"{connection.name}/{model_id}")
+        card = self._session.rate_card(f"{connection.name}/{model_id}")
         return Facts(
             (card.tiers[0].input, card.tiers[0].output) if card else listed.price, window, max_output
         )

@@ -11,10 +11,10 @@ from llm_magic.adapters.config import ProviderConfig
 from llm_magic.adapters.providers import KINDS
 from llm_magic.adapters.providers.validation import checked as checked_shape
 from llm_magic.core.errors import ConfigError
+from llm_magic.core.money import counted
 from llm_magic.notebook.picker.controls import (
     Note,
     OptionBox,
-    as_text,
     box,
     button,
     fold,
@@ -26,6 +26,7 @@ from llm_magic.notebook.picker.controls import (
 from llm_magic.notebook.picker.keybox import KeyBox
 from llm_magic.notebook.picker.lines import MASK, public_address
 from llm_magic.notebook.picker.models import Models
+from llm_magic.session.lines import typed_as
 from llm_magic.session.loop import block_on
 from llm_magic.session.options import describe, given
 from llm_magic.session.settings import Settings
@@ -108,7 +109,7 @@ class ProviderForm:
         variable = kind.key_envs[0] if kind.key_envs and not config.base_url else "LLM_MAGIC_…"
         unset = {"base_url": kind.url or "https://…", "key_env": variable}
         for name, control in self._options.items():
-            default = as_text(getattr(ProviderConfig(kind=config.kind), name))
+            default = typed_as(getattr(ProviderConfig(kind=config.kind), name))
             control.show(
                 values.get(name), unset.get(name) or (f"{default} (default)" if default else "not set")
             )
@@ -208,7 +209,7 @@ class ProviderForm:
     def _load(self, name: str) -> str:
         count = self._models.load(name)
         self._redraw()
-        return f"Loaded {count:,} model{'s' * (count != 1)}. Search them in a layer's Model box."
+        return f"Loaded {counted(count, 'model')}. Search them in a layer's Model box."
 
     def _remove_provider(self) -> None:
         with self._note.errors():

@@ -2,8 +2,8 @@
 
 import math
 
+from llm_magic.core.money import partly_known
 from llm_magic.experiments.reprice import reprice
-from llm_magic.notebook.comm import partly_known
 from llm_magic.session.session import Session
 from llm_magic.session.totals import Total, Totals, latest
 
