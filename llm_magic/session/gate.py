@@ -13,6 +13,7 @@ from time import monotonic
 from llm_magic.adapters.config import ProviderConfig
 from llm_magic.core.completion import Draft
 from llm_magic.core.errors import RateLimited
+from llm_magic.session.cadence import Cadence
 from llm_magic.session.pace import Pace
 
 # Told to wait longer than this, a user would rather hear of it.
@@ -53,6 +54,7 @@ class Gate:
         self._rate = self._first_gap = 0.0
         self._round = (now, self.answered)
         self._spacing = 0.0
+        self._cadence = Cadence()
 
     async def enter(self, tokens: int) -> None:
         """Wait for this call's turn. `tokens` is a guess at its input plus output."""
@@ -60,7 +62,7 @@ class Gate:
         if not self._line and now >= self._closed_until:
             if not self.in_flight and now - self._left_at > _IDLE_SECONDS:
                 self._open(now)
-            if self.in_flight < self._slots and not (self.pace.is_set or self._spacing):
+            if self.in_flight < self._slots and not (self.pace.is_set or self._spacing or self._cadence.gap):
                 self.in_flight += 1
                 self._starts.append(now)
                 return
@@ -89,6 +91,7 @@ class Gate:
                 self._read_at = now
                 self.pace.read(draft.headers, draft.usage, self.in_flight)
             if self._slots != math.inf:
+                self._cadence.answered(draft.started)
                 self._review(now)
         elif isinstance(error, RateLimited) and error.retryable:
             self._refused(error.retry_after or 0.0, now)
@@ -101,6 +104,7 @@ class Gate:
         else:
             self._slots = max(self._slots - 1, 0)
         self._added_since_refusal = 0
+        self._cadence.refused()
         if self._starts:
             self._starts.pop()
         # The longer nothing has got through, the further apart are the calls that ask again.
@@ -150,7 +154,8 @@ class Gate:
                 continue
             is_full = self.in_flight >= self._slots
             due = max(self._closed_until, self.pace.due, self._next_slot() if is_full else 0.0)
-            if (wait := max(due, self._admitted_at + self._spacing) - now) > 0:
+            on_beat = self._starts[-1] + self._cadence.gap if self._starts else 0.0
+            if (wait := max(due, on_beat, self._admitted_at + self._spacing) - now) > 0:
                 self._timer = turn.get_loop().call_later(max(wait, _TIMER_SECONDS / 2), self._admit)
                 return
             if is_full:

@@ -2,12 +2,14 @@
 
 import asyncio
 import itertools
+import random
 import time
 
 import pytest
 
 import llm_magic as llm
 from llm_magic import Usage
+from llm_magic.session.cadence import Cadence
 from tests.load.limiters import AtOnce, AtRandom, Bucket, FixedWindow, SlidingWindow
 from tests.standin import Answer, Fault
 
@@ -24,12 +26,13 @@ def impatient(monkeypatch):
     "limiter",
     [
         lambda **told: Bucket(150, 5, **told),
+        lambda **told: Bucket(100, 1, latency=0.02, **told),
         lambda **told: FixedWindow(40, 0.3, **told),
         lambda **told: SlidingWindow(40, 0.3, latency=0.02, **told),
         lambda **told: AtOnce(4, latency=0.02, **told),
         lambda **told: AtRandom(0.3, **told),
     ],
-    ids=["bucket", "fixed", "sliding", "at-once", "random"],
+    ids=["bucket", "no-burst", "fixed", "sliding", "at-once", "random"],
 )
 def test_no_row_fails_and_none_is_paid_twice(lab, limiter, tells):
     lab.handler = limiter(tells=tells)
@@ -100,6 +103,19 @@ def test_cancelled_waiters_give_their_turns_back(lab):
 
     llm.provider("lab", requests_per_minute=120)
     assert asyncio.run(cancel_then_ask()).text == "pong"
+
+
+@pytest.mark.parametrize(("refused", "longest"), [(0.0, 0.0), (0.2, 0.1), (0.5, 0.1)])
+def test_a_learned_gap_between_calls_ends_with_the_refusals_and_never_runs_away(refused, longest):
+    cadence, chance, now = Cadence(), random.Random(0), 0.0
+    for now in (0.0, 0.3, 0.4, 0.9):
+        cadence.answered(now)
+    cadence.refused()
+    assert cadence.gap == pytest.approx(0.1, rel=0.05)
+    for _ in range(5000):
+        now += cadence.gap
+        cadence.refused() if chance.random() < refused else cadence.answered(now)
+    assert cadence.gap <= longest
 
 
 def test_retry_after_is_obeyed(lab):
