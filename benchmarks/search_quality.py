@@ -1,6 +1,6 @@
 """How often `llm.optimize`'s search finds the right mix, on simulated pipelines whose truth is known.
 
-    python benchmarks/search_quality.py [--seeds 50] [--first-seed 1000] [--rows 1000 5000] [--runs 20]
+    python benchmarks/search_quality.py [--seeds 200] [--first-seed 2000] [--rows 1000 5000] [--runs 20]
     python benchmarks/search_quality.py --local
 
 A pipeline has 6 layers of 4 candidates. A hit is a mix whose true score is within 2 points of the best of
@@ -194,9 +194,9 @@ def on_local_models():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    for flag, default in {"--seeds": 50, "--first-seed": 1000, "--runs": 20}.items():
+    for flag, default in {"--seeds": 200, "--first-seed": 2000, "--runs": 20}.items():
         parser.add_argument(flag, type=int, default=default)
-    parser.add_argument("--rows", type=int, nargs="+", default=[1000, 5000])
+    parser.add_argument("--rows", type=int, nargs="+", default=[1000, 5000, 20_000])
     parser.add_argument("--local", action="store_true", help="run on the two SmolLM2 models instead")
     given = parser.parse_args()
     if given.local:
@@ -208,7 +208,7 @@ def main():
             trials = pool.map(functools.partial(trial, kind, rows, given.runs), seeds)
             results = pd.DataFrame(itertools.chain(*trials))
             print(f"Simulation: {kind} scores, means over {given.seeds} pipelines of {rows:,} rows")
-            print(results.groupby("method", sort=False).mean().round(2).to_string())
+            print(results.groupby("method", sort=False).mean().round(3).to_string())
             print(f"Most spent: {results['premium runs spent'].max():.2f} premium runs\n", flush=True)
 
 

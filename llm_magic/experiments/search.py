@@ -17,10 +17,13 @@ from llm_magic.experiments.scores import Floats, change_interval, passes_or_fail
 
 # Up to this many mixes are all weighed at each step. Of more, those near the leaders are.
 MOST_WEIGHED = 4096
-MOST_ROUNDS = 100
+MOST_ROUNDS = 150
 STEPS_A_ROUND = 4
 DRAWS = 128
 SURE = 0.99
+# Before it settles, the search tries what it has ruled out on up to about this many rows.
+SECOND_LOOK_ROWS = 100
+CHALLENGERS = 24
 # Between mixes this close in cost, the one that is surer to be good enough wins.
 SAME_COST = 1.1
 # The next block is opened once the search has spent this many times what the leader costs on it.
@@ -83,6 +86,8 @@ class Search:
             deepest, effort = evidence.deepest, self._effort()
             behind = [(mix, deepest) for mix in (self.pick, self.best) if evidence.depth(mix) < deepest]
             steps = self._most_telling() if self._chance < SURE and rounds < MOST_ROUNDS else []
+            if not steps and rounds < MOST_ROUNDS:
+                steps = self._second_looks()
             is_due = effort > OPENING_FACTOR * self._price(self.pick, deepest + 1, FREE_ROW)
             if deepest < len(evidence.ends) and (is_due or not (steps or behind)):
                 steps.insert(0, (self.pick, deepest + 1))
@@ -129,7 +134,8 @@ class Search:
         if working != self._working:
             self._working, rates = working, self.costs.by_candidate
             dearest = tuple(max(own, key=rates[layer].__getitem__) for layer, own in enumerate(working))
-            self._terms, self.pick, self.best = Terms(evidence.sizes, dearest), dearest, dearest
+            self._terms = Terms(evidence.sizes, dearest)
+            self._dearest = self.pick = self.best = dearest
             if is_small:
                 self._consider(list(itertools.product(*working)))
         if not is_small:
@@ -170,7 +176,8 @@ class Search:
         hopeful = np.flatnonzero(good.any(axis=0))
         hopeful = hopeful[np.argsort(costs[hopeful], kind="stable")]
         self._targets, self._bests = hopeful[good[:, hopeful].argmax(axis=1)], draws.argmax(axis=1)
-        self._chances, means = np.zeros(len(costs)), draws.mean(axis=0)
+        self._chances = np.zeros(len(costs))
+        means = self._means = draws.mean(axis=0)
         dearest = SAME_COST * costs[self._targets]
         self._chances[hopeful] = (good[:, hopeful] & (costs[hopeful] <= dearest[:, None])).mean(axis=0)
         pick = np.lexsort((-means, costs, -self._chances))[0]
@@ -210,6 +217,35 @@ class Search:
         most = worth.max(axis=1)
         ranked = np.argsort(-most, kind="stable")[: 2 * STEPS_A_ROUND]
         return [(options[n], int(worth[n].argmax()) + 1) for n in ranked if most[n] > most.max() / 2]
+
+    def _second_looks(self) -> list[tuple[Choice, int]]:
+        """Runs that could show a sure belief to be wrong, as where a candidate is blamed for a pair's loss.
+
+        They are each cheaper candidate with no other change, and the cheaper mixes that come closest.
+        """
+        evidence, rates = self.evidence, self.costs.by_candidate
+        depth = min(evidence.deepest, 1 + sum(end < SECOND_LOOK_ROWS for end in evidence.ends))
+        alone = [
+            _changed(self._dearest, layer, candidate)
+            for layer, own in enumerate(self._working)
+            for candidate in own
+            if rates[layer][candidate] < rates[layer][self.pick[layer]]
+        ]
+        cheaper = np.flatnonzero(self._row_costs * SAME_COST < self.costs.of(self.pick))
+        closest = cheaper[np.argsort(-self._means[cheaper], kind="stable")[:CHALLENGERS]]
+        scores = evidence.scores()
+
+        def is_plainly_worse(mix: Choice) -> bool:
+            rows = evidence.rows(min(evidence.depth(mix), evidence.depth(self.pick)))
+            return rows > 0 and (
+                change_interval(scores[mix][:rows], scores[self.pick][:rows], False).verdict == "worse"
+            )
+
+        return [
+            (mix, evidence.depth(mix) + 1)
+            for mix in dict.fromkeys([*alone, *map(self._mix, closest)])
+            if evidence.depth(mix) < depth and mix not in evidence.failed and not is_plainly_worse(mix)
+        ]
 
     def _fresh_price(self, mixes: Choices, block: int) -> Floats:
         """Leading layers that another mix has run on the same rows are taken to replay."""

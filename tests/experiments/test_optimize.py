@@ -3,6 +3,7 @@ import pytest
 from pytest import approx
 
 import llm_magic as llm
+from benchmarks.search_quality import trial
 from llm_magic.experiments.evidence import Evidence, Measured
 from llm_magic.experiments.search import Aim, Search
 from tests.standin import Fault
@@ -124,6 +125,12 @@ def test_more_mixes_than_can_be_listed_are_searched_near_the_leaders():
     search.open()
     search.run(lambda: 1e6, held_out=0)
     assert search.conclude()[0] == tuple(int(layer == 3) for layer in range(13))
+
+
+def test_a_candidate_is_not_ruled_out_for_the_loss_of_a_pair():
+    """On these simulated pipelines the search is soon sure of a wrong mix, until its second look."""
+    hits = [trial("graded", 5000, 20, seed)[0]["hits"] for seed in (17, 63, 75)]
+    assert sum(hits) >= 2  # another processor's rounding can send one search another way
 
 
 def test_a_score_with_no_number_in_it_is_refused(two_steps, rows):
