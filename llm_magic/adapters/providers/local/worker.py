@@ -32,7 +32,9 @@ def download(model: str, emit: Any) -> Path:
 
     class Progress(tqdm):
         def __init__(self, *args: Any, **options: Any) -> None:
-            super().__init__(*args, **options | {"disable": False})  # type: ignore[no-untyped-call]
+            # Every update is shown, or a download that stalls would keep an older figure.
+            options |= {"disable": False, "mininterval": 0, "miniters": 1}
+            super().__init__(*args, **options)  # type: ignore[no-untyped-call]
             bars.append(self)
 
         def display(self, *args: Any, **options: Any) -> None:
