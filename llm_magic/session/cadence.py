@@ -6,6 +6,8 @@ from collections import deque
 _REMEMBERED, _ENOUGH_SEEN = 32, 4
 # Calls this close are a burst, for all that a timer can tell.
 _LEAST_GAP = 0.002
+# A longer gap may only show that slow calls went one at a time.
+_LONGEST_GAP = 1.0
 _MARGIN = 1.02
 # After a refusal the gap holds for so many answers. Over the next ones it shrinks to nothing.
 _HOLDING, _SHRINKING = 12, 20
@@ -37,4 +39,4 @@ class Cadence:
         if len(self._starts) >= _ENOUGH_SEEN:
             least = min(later - earlier for earlier, later in itertools.pairwise(sorted(self._starts)))
             share = min(self._answers_left / _SHRINKING, _MARGIN)
-            self.gap = least * share if least > _LEAST_GAP else 0.0
+            self.gap = min(least, _LONGEST_GAP) * share if least > _LEAST_GAP else 0.0

@@ -118,6 +118,14 @@ def test_a_learned_gap_between_calls_ends_with_the_refusals_and_never_runs_away(
     assert cadence.gap <= longest
 
 
+def test_slow_calls_that_went_one_at_a_time_do_not_set_the_gap():
+    cadence = Cadence()
+    for started in range(0, 200, 20):
+        cadence.answered(started)
+    cadence.refused()
+    assert cadence.gap < 1.1
+
+
 def test_retry_after_is_obeyed(lab):
     lab.queue(Fault(429, headers={"retry-after-ms": "400"}))
     llm.each(["one"], "{item}")
