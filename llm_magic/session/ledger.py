@@ -93,9 +93,10 @@ class Ledger:
         self._timer.cancel()
         self._timer = None
         database = self._store.database
-        if not database.flush():
+        is_written = database.flush()
+        if not is_written:
             self._schedule(FLUSH_SECONDS / 5 if database.locked else 1.0)
-        if not (self._timer and database.locked):  # nobody should wait for a full disk
+        if is_written or not database.locked:  # nobody should wait for a full disk
             self._store.claims.drop_answered()
         self._changed()
 

@@ -218,18 +218,22 @@ def _prepare(connection: sqlite3.Connection) -> None:
 
 
 def _insert(connection: sqlite3.Connection, tables: dict[str, dict[Any, Row]]) -> None:
-    for table, rows in tables.items():
-        if rows:
-            # SQLite stores NaN as NULL, and Python's driver binds it five times as fast as None.
-            null = math.nan
-            values = [null if value is None else value for row in rows.values() for value in row]
-            width, done = len(values) // len(rows), 0
-            for count in (_ROWS_AT_ONCE, 1):
-                starts = range(done, len(values) - count * width + 1, count * width)
-                if starts:
-                    marks = ",".join([f"({','.join('?' * width)})"] * count)
-                    connection.executemany(
-                        f"INSERT OR REPLACE INTO {table} VALUES {marks}",
-                        [values[start : start + count * width] for start in starts],
-                    )
-                    done = starts[-1] + count * width
+    for table, waiting in tables.items():
+        rows = list(waiting.values())
+        whole = len(rows) - len(rows) % _ROWS_AT_ONCE
+        # Only two sizes, so that SQLite keeps each statement compiled.
+        _insert_rows(connection, table, rows[:whole], _ROWS_AT_ONCE)
+        _insert_rows(connection, table, rows[whole:], 1)
+
+
+def _insert_rows(connection: sqlite3.Connection, table: str, rows: list[Row], at_once: int) -> None:
+    if not rows:
+        return
+    # SQLite stores NaN as NULL, and Python's driver binds it five times as fast as None.
+    null = math.nan
+    batches = (
+        [null if value is None else value for row in rows[start : start + at_once] for value in row]
+        for start in range(0, len(rows), at_once)
+    )
+    marks = ",".join([f"({','.join('?' * len(rows[0]))})"] * at_once)
+    connection.executemany(f"INSERT OR REPLACE INTO {table} VALUES {marks}", batches)
